@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import gymnasium
 import numpy as np
@@ -95,3 +96,39 @@ def test_other_questions_are_refused(confounded):
         SLearner().estimate(log, cdm.Effect(*ARMS))
     with pytest.raises(cdm.NotApplicable, match="two fixed actions"):
         SLearner().estimate(log, cdm.ConditionalEffect(cdm.Uniform(), ARMS[1], question.states))
+
+
+def trial_in_levels(levels, rows):
+    """A trial in a finite state, whose effect is 2 in odd states and 0 in even ones."""
+    rng = np.random.default_rng(0)
+    s, a = rng.integers(levels, size=rows), rng.integers(2, size=rows)
+    return cdm.Log(
+        spaces=Spaces(("state",), 2, states=levels + 1),
+        starts=np.arange(rows + 1),
+        observations=s,
+        actions=a,
+        rewards=2 * a * (s % 2) + rng.normal(size=rows),
+        ended=np.ones(rows, bool),
+        horizon=1,
+    )
+
+
+@pytest.mark.parametrize("name", LEARNERS[:5])
+def test_many_levels_are_learned_without_a_column_for_each(name):
+    log, question = trial_in_levels(1000, 40_000), cdm.ConditionalEffect(*ARMS, np.arange(1000))
+    cdm.method(name).estimate(trial_in_levels(1000, 100), question)  # Imports are not counted.
+    tracemalloc.start()
+    found = cdm.method(name).estimate(log, question)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1000 * len(log)  # Indicators would take 8,000 bytes a row.
+    # Each level's difference of means has a variance of 0.1, and a constant's error is 1.
+    assert np.mean((found.value - 2 * (np.arange(1000) % 2)) ** 2) < 0.2
+
+
+def test_counting_levels_is_the_r_learner_on_their_indicators():
+    log, question = trial_in_levels(50, 4000), cdm.ConditionalEffect(*ARMS, None)
+    counted, written = (RLearner(effect_model=m).estimate(log, question) for m in (None, "linear"))
+    np.testing.assert_allclose(counted.value[:50], written.value[:50], atol=1e-8)
+    np.testing.assert_allclose(counted.stderr, written.stderr)
+    assert np.isnan(counted.lower).tolist() == [False] * 50 + [True]

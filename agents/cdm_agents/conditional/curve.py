@@ -1,10 +1,13 @@
 """One regression, to be read at new points."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cdm_agents.nuisance import Covariates, LeastSquares, OutcomeModel
+from cdm_agents.nuisance.basis import MOST_CELLS
+from cdm_agents.nuisance.cells import many_levels
 from cdm_agents.nuisance.models import expected, fresh
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.errors import InputError
@@ -52,6 +55,43 @@ class CurveWithErrors(Curve):
         if model.basis:
             unknown |= model.basis.cell_counts(x.matrix()) < FEWEST_ROWS_AT_A_POINT
         return np.where(unknown, np.nan, np.sqrt(variances.clip(0)))
+
+
+class LevelSlopes:
+    """``CurveWithErrors`` with factors, for a finite state of many levels, without indicators.
+
+    Past the most cells that a basis would take, slopes are drawn towards their mean as far as noise
+    explains their spread, and have no errors. A level with no rows gets that mean.
+    """
+
+    def __init__(self, x: Covariates, targets: Array, factors: Array) -> None:
+        codes, squares = _codes(x), factors**2
+        total = partial(np.bincount, codes, minlength=many_levels(x))
+        counts, masses = total(), np.maximum(total(squares), 1e-300)
+        common = factors @ targets / max(squares.sum(), 1e-300)
+        rest = targets - common * factors
+        gaps, met = total(factors * rest) / masses, np.count_nonzero(counts)
+        errors = (rest - gaps[codes] * factors) ** 2
+        self.errors = None
+        if met <= min(MOST_CELLS, len(x) / 2):
+            scores = squares * errors / np.maximum(1 - squares / masses[codes], 1e-6)
+            enough = counts >= FEWEST_ROWS_AT_A_POINT
+            self.errors = np.where(enough, np.sqrt(total(scores)) / masses, np.nan)
+        else:
+            noise = errors.sum() / max(len(x) - met, 1)
+            signal = max(masses @ gaps**2 - (met - 1) * noise, 0) * masses / masses.sum()
+            gaps *= (met < len(x)) * signal / (signal + noise + 1e-300)
+        self.slopes = common + gaps
+
+    def __call__(self, x: Covariates) -> Array:
+        return self.slopes[_codes(x)]
+
+    def stderr(self, x: Covariates) -> Array | None:
+        return None if self.errors is None else self.errors[_codes(x)]
+
+
+def _codes(x: Covariates) -> Array:
+    return x.values[:, 0].astype(np.int64)
 
 
 def _weighted(estimator: Any, design: Array, targets: Array, factors: Array) -> Any:

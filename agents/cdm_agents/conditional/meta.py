@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from cdm_agents.conditional.base import Comparison, EffectLearner
-from cdm_agents.conditional.curve import Curve, CurveWithErrors
+from cdm_agents.conditional.curve import Curve, CurveWithErrors, LevelSlopes
 from cdm_agents.nuisance import Covariates, PropensityModel
+from cdm_agents.nuisance.cells import many_levels
 from cdm_agents.one_stage.base import assumed_form, at_actions
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
@@ -38,16 +39,28 @@ class SLearner(MetaLearner):
     """S-learner: one regression, in which the action is a column like any other.
 
     Künzel, Sekhon, Bickel and Yu (2019). Assumes no hidden confounding, and overlap. Written terms
-    call that column ``treated``. Shrinking draws the effect towards a constant. No intervals.
+    call that column ``treated``. Shrinking draws the effect towards a constant, or for a
+    finite state of many levels, which gets a mean for each level and action, to 0. No intervals.
     """
 
     def learn(self, rows: Comparison, chances: Array) -> Function:
-        x = rows.x.beside(rows.treated[:, None], ["treated"])
-        return partial(_switched, Curve(self.outcome_model, x, rows.rewards))
+        counts = self.outcome_model is None and many_levels(rows.x)
+        join = _as_cells if counts else _as_column
+        curve = Curve(self.outcome_model, join(rows.x, rows.treated), rows.rewards)
+        return partial(_switched, curve, join)
 
 
-def _switched(curve: Curve, x: Covariates) -> Array:
-    control, treated = (curve(x.beside(np.full((len(x), 1), a), ["treated"])) for a in (0, 1))
+def _as_column(x: Covariates, treated: Array) -> Covariates:
+    return x.beside(treated[:, None], ["treated"])
+
+
+def _as_cells(x: Covariates, treated: Array) -> Covariates:
+    """One level for each state and action, so that the regression is a matter of counting."""
+    return Covariates(2 * x.values + treated[:, None], ("cell",), {"cell": 2 * many_levels(x)})
+
+
+def _switched(curve: Curve, join: Callable[..., Covariates], x: Covariates) -> Array:
+    control, treated = (curve(join(x, np.full(len(x), a))) for a in (0, 1))
     return treated - control
 
 
@@ -108,6 +121,8 @@ class RLearner(_TwoStage):
 
     def learn(self, rows: Comparison, chances: Array) -> Function:
         residuals = rows.rewards - rows.pooled_means(self.outcome_model)
+        if self.effect_model is None and many_levels(rows.x):
+            return LevelSlopes(rows.x, residuals, rows.treated - chances)
         return CurveWithErrors(self.effect_model, rows.x, residuals, rows.treated - chances)
 
 
