@@ -191,10 +191,7 @@ class Auto(Estimator):
         raise NotApplicable(f"Auto has no method for this log: {refusal}")
 
     def _at_level(self, chosen: Any, log: Log) -> Any:
-        if hasattr(chosen, "level"):
-            return dataclasses.replace(chosen, level=self.level)
-        # Imputation takes its level from the estimator that it runs.
-        return dataclasses.replace(chosen, estimator=self._at_level(chosen._inner(log), log))
+        return dataclasses.replace(chosen, level=self.level)
 
     def estimate(self, log: Log, question: Question) -> Estimate:
         rule, chosen = self.choose(log, question)

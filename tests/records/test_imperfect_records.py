@@ -54,6 +54,16 @@ def test_imputation_is_right_where_the_plain_method_refuses(
     )
 
 
+def test_the_level_of_imputation_is_that_of_its_estimator_unless_set():
+    log, inner = cdm.Missing(columns="reward")(cdm.collect(BANDIT, 500, 0)), AIPW()
+    found = MultipleImputation(estimator=inner, level=0.8).estimate(log, EFFECT)
+    theirs = MultipleImputation(estimator=AIPW(level=0.8)).estimate(log, EFFECT)
+    assert found.interval == theirs.interval and inner.level == 0.95
+    assert found.level == cdm.method("auto", level=0.8).estimate(log, EFFECT).level == 0.8
+    with pytest.raises(cdm.InputError, match="Trimming has no level"):
+        MultipleImputation(estimator="trimming", level=0.8).estimate(log, EFFECT)
+
+
 def test_completions_keep_what_was_recorded_and_the_levels():
     log = cdm.collect(model_of(BANDIT, reward="logistic"), 600, 0)
     log = cdm.Missing(columns=("x0", "reward"))(log)

@@ -1,5 +1,6 @@
 """Multiple imputation."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from cdm_agents.records.chained import completions, incomplete, variables
 from cdm_agents.records.inner import as_estimator
 from cdm_envs.core.assumption import STANDARD, Assumption
 from cdm_envs.core.catalogue import method
-from cdm_envs.core.errors import NotApplicable, whole_number
+from cdm_envs.core.errors import InputError, NotApplicable, whole_number
 from cdm_envs.core.estimate import Estimate
 from cdm_envs.core.log import Log
 from cdm_envs.core.method import FINITE_ACTIONS, NO_NETWORK, Estimator, Need
@@ -42,6 +43,8 @@ class MultipleImputation(Estimator):
     estimator: Any = None
     """An estimator or its name. If unset, ``direct`` for one decision and ``fqe`` for several."""
     imputations: int = 5
+    level: float | None = None
+    """Of the interval. If unset, the estimator's own."""
     seed: int = 0
 
     needs = (FINITE_ACTIONS, NO_NETWORK, GAPS, ONLY_REWARDS)
@@ -74,6 +77,11 @@ class MultipleImputation(Estimator):
     def estimate(self, log: Log, question: Question) -> Estimate:
         self.check(log)
         count, inner = whole_number("imputations", self.imputations, 2), self._inner(log)
+        if self.level is not None:
+            if not hasattr(inner, "level"):
+                raise InputError(f"{type(inner).__name__} has no level to set, so leave it unset")
+            inner = copy.copy(inner)
+            inner.level = self.level
         rng = np.random.default_rng(whole_number("seed", self.seed, 0))
         found = [inner.estimate(filled, question) for filled in completions(log, count, rng)]
         result = pooled(found, log.episodes - 1)
