@@ -82,8 +82,14 @@ class IVRegime(ThroughInstrument, RouteEstimator):
 
         Q(H, a) = Δ E[1{A = a} (R + γ V(H')) | H, Z] / Δ P(A = a | H, Z).
 
-    Action values are linear in the history until the instrument is strong enough to show curves,
-    so it suits a few stages. The policy may have memory. Intervals are as for ``IV``.
+    Action values are linear in the history until the instrument is strong enough to show curves.
+    The policy may have memory.
+
+    Intervals are as for ``IV``, but conservative unless stages are few and episodes many. Each
+    stage divides again by the instrument's pull, so the error grows geometrically, and the pull
+    must show in every term of the history. Until it does the interval is unbounded and the value
+    is noise: at 1,000 episodes, that is usual beyond three stages. If the state is Markov and the
+    confounder fresh at each step, ``iv`` is far more precise.
     """
 
     needs = (TWO_ACTIONS, column(Role.INSTRUMENT))
