@@ -12,14 +12,14 @@ from cdm_agents.confounded.links import Link
 from cdm_agents.confounded.profile import profile_interval
 from cdm_agents.confounded.recursion import Ledger, Recursion, Route, Solution
 from cdm_agents.confounded.stages import Layout, Stage
+from cdm_agents.hidden.base import ContrastEstimator
 from cdm_agents.hidden.weak import WEAK, unbounded
-from cdm_agents.inference import effective_size, mean_with_interval, require_level
+from cdm_agents.inference import effective_size, mean_with_interval
 from cdm_envs.core.arrays import Array
-from cdm_envs.core.errors import NotApplicable
 from cdm_envs.core.estimate import Estimate
 from cdm_envs.core.log import Log
-from cdm_envs.core.method import Estimator, Method
-from cdm_envs.core.question import Effect, Question, Value
+from cdm_envs.core.method import Method
+from cdm_envs.core.question import Effect, Value
 
 AMPLE = 104.7
 """Above this F the delta method's interval is valid (Lee, McCrary, Moreira and Porter, 2022)."""
@@ -52,21 +52,14 @@ def richest(stage: Stage, link: Callable[[int], Link]) -> Link:
 
 
 @dataclass(kw_only=True)
-class RouteEstimator(RouteMethod, Estimator):
+class RouteEstimator(RouteMethod, ContrastEstimator):
     """Answers ``Value`` and ``Effect``."""
 
-    level: float = 0.95
-
-    def estimate(self, log: Log, question: Question) -> Estimate:
-        require_level(self.level)
-        if not isinstance(question, Value | Effect):
-            raise NotApplicable(f"{type(self).__name__} answers Value and Effect, not {question!r}")
-        self.check(log)
+    def answer(self, log: Log, question: Value | Effect) -> Estimate:
         gamma, horizon = question.timing(log)
         layout = self.layout(log, horizon)
         routes = [self.route(layout, stage) for stage in layout.stages]
-        estimate = self._estimate(Recursion(layout, routes, question.contrast(), gamma, horizon))
-        return dataclasses.replace(estimate, question=repr(question))
+        return self._estimate(Recursion(layout, routes, question.contrast(), gamma, horizon))
 
     def _estimate(self, recursion: Recursion) -> Estimate:
         from scipy.special import chdtri

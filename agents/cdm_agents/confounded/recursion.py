@@ -15,7 +15,8 @@ import numpy as np
 
 from cdm_agents.confounded.links import Link
 from cdm_agents.confounded.stages import Layout, Stage
-from cdm_agents.fixed_point import PRECISION, fixed_point
+from cdm_agents.fixed_point import fixed_point
+from cdm_agents.sequential.plans import steps_that_count
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.errors import NotApplicable
 from cdm_envs.core.policy import Policy
@@ -192,9 +193,7 @@ class Recursion:
         return Solution(value, (values[first] - value) / len(first), influence, ledgers)
 
     def _steps(self, ledgers: list[Ledger]) -> Iterator[Ledger]:
-        steps = self.horizon
-        if steps == math.inf:
-            steps = math.ceil(math.log(PRECISION) / math.log(self.gamma)) if self.gamma else 1
+        steps = steps_that_count(self.gamma, self.horizon)
         return (ledgers[t % len(ledgers)] for t in range(steps))
 
 

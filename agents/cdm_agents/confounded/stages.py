@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from cdm_agents.columns import joint_levels, matrix_of, numbered
 from cdm_agents.confounded.links import Groups
-from cdm_agents.nuisance import Basis, Covariates, features
+from cdm_agents.nuisance import Basis, features
 from cdm_agents.sequential.steps import by_step, with_final_decisions
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.errors import NotApplicable
@@ -20,22 +21,6 @@ View = Literal["state", "proxy", "history"]
 _FEW_VALUES = 20
 _MOST_LEVELS = 100
 _MOST_COLUMNS = 400
-
-
-def numbered(codes: Array) -> tuple[Array, Array]:
-    """The distinct codes in order, and each entry's place among them."""
-    if codes.dtype.kind != "i" or codes.min() < 0 or codes.max() > 4 * len(codes):
-        return np.unique(codes, return_inverse=True)
-    present = np.bincount(codes) > 0
-    return np.flatnonzero(present), (np.cumsum(present) - 1)[codes]
-
-
-def _jointly(columns: Sequence[Array]) -> Array:
-    """Numbers the combinations of these codes, in the order of the first."""
-    level = np.zeros(len(columns[0]), np.int64)
-    for codes in columns:
-        level = numbered(level * (codes.max() + 1) + codes)[1]
-    return level
 
 
 def is_discrete(log: Log, role: Role) -> bool:
@@ -55,11 +40,10 @@ class Reading:
 
     def __init__(self, log: Log, role: Role, terms: int = 0) -> None:
         values, names, self.role = log.role(role), log.roles[role], role
-        levels = {name: len(v) for name, v in log.spaces.categories.items() if name in names}
         discrete = is_discrete(log, role)
-        self.level = _jointly([numbered(v)[1] for v in values.T]) if discrete else None
+        self.level = joint_levels([numbered(v)[1] for v in values.T]) if discrete else None
         if self.level is None:
-            x = Covariates(values, names, levels).matrix()
+            x = matrix_of(log, role)
             self.table = Basis(x, rows=10 * (terms + 1))(x)[:, 1:]
         elif (count := self.level.max() + 1) <= _MOST_LEVELS:
             self.table = np.eye(count)[:, 1:]
@@ -136,7 +120,7 @@ class Stage:
         group = at * self.stratified * arms + log.actions[rows]
         levels = [reading.level[rows] for reading in layout.readings if reading.level is not None]
         if layout.finite and len(levels) == len(layout.readings):
-            self.kind = _jointly([group, at, layout.after[rows] + 1, *levels])
+            self.kind = joint_levels([group, at, layout.after[rows] + 1, *levels])
         else:
             self.kind = np.empty(len(rows), np.int64)
             self.kind[np.argsort(group, kind="stable")] = np.arange(len(rows))

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cdm_agents.columns import matrix_of, state_of
 from cdm_agents.diagnostics.base import ENOUGH_EPISODES, Diagnostic, SignFlips, finding, p_value
 from cdm_agents.diagnostics.moments import Given, standardised
 from cdm_agents.hidden.weak import WEAK
 from cdm_agents.inference import effective_size
-from cdm_agents.nuisance import Covariates, features
+from cdm_agents.nuisance import features
 from cdm_agents.one_stage.base import at_actions
 from cdm_agents.overlap.chances import action_chances, logged_propensities
 from cdm_envs.core.arrays import Array
@@ -145,12 +146,9 @@ class BalanceCheck(Diagnostic):
 
 def _covariates(log: Log) -> tuple[list[str], Array]:
     """Standardised columns that vary. Levels with under 2% of the rows are left out."""
-    x = Covariates.of(log.spaces, log.observations)
-    raw = dict(zip(x.names, x.values.T, strict=True))
-    raw |= {name: log.columns[name] for name in log.roles.get(Role.COVARIATE, ())}
-    found = {}
-    for name, values in raw.items():
-        if name not in x.levels and name not in log.spaces.categories:
+    x, found = state_of(log, Role.COVARIATE), {}
+    for name, values in zip(x.names, x.values.T, strict=True):
+        if name not in x.levels:
             found[name] = values
             continue
         labels = log.spaces.categories.get(name)
@@ -176,9 +174,7 @@ class InstrumentStrength(Diagnostic):
     def examine(self, log: Log, rng: np.random.Generator) -> Finding:
         from scipy.special import fdtrc
 
-        names, levels = log.roles[Role.INSTRUMENT], log.spaces.categories
-        counts = {name: len(levels[name]) for name in names if name in levels}
-        instruments = standardised(Covariates(log.role(Role.INSTRUMENT), names, counts).matrix())
+        instruments = standardised(matrix_of(log, Role.INSTRUMENT))
         seen = log.observations if log.spaces.states else features(log.spaces, log.observations)
         given = Given(seen, np.zeros(len(log), np.int64))
         left = given.residuals(

@@ -3,6 +3,7 @@
 import numpy as np
 from numba import njit
 
+from cdm_agents.columns import whitener
 from cdm_agents.diagnostics.base import SignFlips
 from cdm_agents.nuisance import Basis, features
 from cdm_envs.core.arrays import Array
@@ -57,9 +58,7 @@ class Given:
         for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
             size = min(len(rows), np.sqrt(len(rows) * FULL_BASIS))
             design = Basis(conditions[rows], rows=size)(conditions[rows])
-            spectrum, axes = np.linalg.eigh(design.T @ design)
-            kept = spectrum > 1e-10 * spectrum[-1]
-            orthonormal = design @ (axes[:, kept] / np.sqrt(spectrum[kept]))
+            orthonormal = design @ (whitener(design) / np.sqrt(len(rows)))
             self.leverage[rows] = np.einsum("ij,ij->i", orthonormal, orthonormal)
             self.fits.append((rows, orthonormal))
 

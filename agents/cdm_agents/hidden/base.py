@@ -1,4 +1,4 @@
-"""What the one-stage methods for hidden confounding share."""
+"""What the methods for hidden confounding share."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from cdm_envs.core.arrays import Array
 from cdm_envs.core.errors import InputError, NotApplicable
 from cdm_envs.core.estimate import Estimate
 from cdm_envs.core.log import Log
-from cdm_envs.core.method import Estimator, Need
+from cdm_envs.core.method import ONE_STAGE, Estimator, Need
 from cdm_envs.core.question import Effect, Question, Value
 from cdm_envs.core.role import Role
 
@@ -33,7 +33,7 @@ class ContrastEstimator(Estimator):
         if not isinstance(question, Value | Effect):
             raise NotApplicable(f"{type(self).__name__} answers Value and Effect, not {question!r}")
         self.check(log)
-        if log.horizon == 1 and (horizon := question.timing(log)[1]) != 1:
+        if ONE_STAGE in self.needs and (horizon := question.timing(log)[1]) != 1:
             raise NotApplicable(f"a log of single steps cannot answer for a horizon of {horizon}")
         return dataclasses.replace(self.answer(log, question), question=repr(question))
 
@@ -54,38 +54,6 @@ def beside_the_state(role: Role) -> Need:
         return bool(log.roles.get(role)) and all(name in log.columns for name in log.roles[role])
 
     return Need(f"a column with the role '{role}' that is not part of the state", met)
-
-
-def state_of(log: Log, *roles: Role) -> Covariates:
-    """The observation, and beside it any columns with these roles."""
-    x = Covariates.of(log.spaces, log.observations)
-    names = [name for role in roles for name in log.roles.get(role, ()) if name in log.columns]
-    more = _named(log, list(dict.fromkeys(names)))
-    return Covariates(
-        np.hstack([x.values, more.values]), x.names + more.names, x.levels | more.levels
-    )
-
-
-def matrix_of(log: Log, role: Role) -> Array:
-    """The columns with this role, with categorical ones spelled out."""
-    return _named(log, list(log.roles[role])).matrix()
-
-
-def _named(log: Log, names: list[str]) -> Covariates:
-    values = np.array([log.columns[name] for name in names], np.float64).reshape(-1, len(log)).T
-    categories = log.spaces.categories
-    return Covariates(
-        values, tuple(names), {n: len(categories[n]) for n in names if n in categories}
-    )
-
-
-def binary(log: Log, role: Role) -> Array:
-    """1 where the role's one column has the greater of its two values, and 0 elsewhere."""
-    values = log.role(role)
-    if values.shape[1] > 1 or len(np.unique(values)) != 2:
-        names = ", ".join(map(repr, log.roles[role]))
-        raise NotApplicable(f"needs one {role} column with two values, which {names} is not")
-    return (values[:, 0] > values.min()).astype(np.int64)
 
 
 def design_of(terms: Any, x: Covariates, groups: Array | None = None) -> Array:

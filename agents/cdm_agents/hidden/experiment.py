@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from cdm_agents.columns import binary, state_of
 from cdm_agents.hidden.base import (
     ContrastEstimator,
     beside_the_state,
-    binary,
     contrast_of,
     design_of,
-    state_of,
 )
 from cdm_agents.nuisance import LeastSquares, OutcomeModel, require_arms
 from cdm_agents.one_stage.base import at_actions

@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from cdm_agents.columns import binary, matrix_of, state_of
 from cdm_agents.hidden.base import (
     ContrastEstimator,
     beside_the_state,
-    binary,
     contrast_of,
     design_of,
     is_constant_effect,
-    matrix_of,
     products,
-    state_of,
 )
 from cdm_agents.hidden.two_stage import centred, linear_answer
 from cdm_agents.hidden.weak import WEAK_INSTRUMENT, ratio_estimate

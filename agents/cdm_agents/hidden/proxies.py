@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from cdm_agents.columns import matrix_of, state_of
 from cdm_agents.hidden.base import (
     ContrastEstimator,
     beside_the_state,
     design_of,
-    matrix_of,
     products,
-    state_of,
 )
 from cdm_agents.hidden.linear_iv import linear_terms
 from cdm_agents.hidden.two_stage import centred, doses, linear_answer, rank

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cdm_agents.hidden.base import ContrastEstimator, binary, contrast_of, state_of
+from cdm_agents.columns import binary, state_of
+from cdm_agents.hidden.base import ContrastEstimator, contrast_of
 from cdm_agents.hidden.linear_iv import INSTRUMENTED, VALID_INSTRUMENT
 from cdm_agents.hidden.weak import WEAK_INSTRUMENT, robust_estimate, unbounded
 from cdm_agents.learners.batch_q import BatchQ
@@ -28,6 +29,7 @@ from cdm_envs.core.role import Role
 
 UNREACHED = 0.02
 """The share of rows in which the instrument may be all but fixed, or all but powerless."""
+NO_INSTRUMENT_OVERLAP = "no overlap: in some states the instrument has all but one value"
 
 
 @dataclass(kw_only=True)
@@ -68,9 +70,6 @@ class Encouragement:
         """``[rows, instrument]`` doubly robust terms for the targets' means."""
         corrections = self.weights * (targets - at_actions(means, self.offered))
         return means + np.eye(2)[self.offered] * corrections[:, None]
-
-
-NO_INSTRUMENT_OVERLAP = "no overlap: in some states the instrument has all but one value"
 
 
 class WaldScores:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cdm_agents.columns import whitener
 from cdm_agents.hidden.base import MOST_COLUMNS, contrast_of, products
 from cdm_agents.hidden.weak import robust_estimate, unidentified
 from cdm_envs.core.arrays import Array
@@ -52,8 +53,8 @@ def linear_answer(
         raise NotApplicable(f"takes at most {MOST_COLUMNS:,} terms, not {width:,}")
     total = sum(weight for weight, _ in question.contrast())
     asked = np.hstack([total * common, products(asked_doses(log, question), modifiers)])
-    n, to_x = len(log), _whitener(regressors)
-    x, z = regressors @ to_x, instruments @ _whitener(instruments)
+    n, to_x = len(log), whitener(regressors)
+    x, z = regressors @ to_x, instruments @ whitener(instruments)
     # The question must be a combination of the logged rows, or no fit determines it.
     wanted = asked.mean(0)
     missed = wanted - (wanted @ to_x) @ (x.T @ regressors) / n
@@ -75,17 +76,8 @@ def linear_answer(
     return robust_estimate(terms, weakest, level, cause, z.shape[1] - x.shape[1], x.shape[1])
 
 
-def _whitener(matrix: Array) -> Array:
-    """What makes the columns orthonormal, less those that repeat others."""
-    gram = matrix.T @ matrix / len(matrix)
-    sizes = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
-    spectrum, axes = np.linalg.eigh(gram / np.outer(sizes, sizes))
-    kept = spectrum > 1e-11 * spectrum[-1]
-    return axes[:, kept] / np.sqrt(spectrum[kept]) / sizes[:, None]
-
-
 def rank(matrix: Array) -> int:
-    return _whitener(matrix).shape[1]
+    return whitener(matrix).shape[1]
 
 
 def centred(matrix: Array) -> Array:

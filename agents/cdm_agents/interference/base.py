@@ -10,8 +10,9 @@ from scipy.sparse import csr_array
 
 from cdm_agents.inference import Terms, require_level, summarise
 from cdm_agents.interference.dependence import neighbourhoods, network_mean
+from cdm_agents.one_stage.base import require_one_step
 from cdm_envs.core.arrays import Array
-from cdm_envs.core.errors import InputError, NotApplicable
+from cdm_envs.core.errors import NotApplicable
 from cdm_envs.core.estimate import Estimate
 from cdm_envs.core.log import Log
 from cdm_envs.core.method import Estimator
@@ -52,8 +53,8 @@ class NetworkEstimator(Estimator):
             raise NotApplicable(f"{type(self).__name__} does not answer {question!r}")
         self.check(log)
         gamma, horizon = question.timing(log)
-        if log.horizon == 1 and horizon != 1:
-            raise InputError(f"a log of single steps cannot answer for a horizon of {horizon}")
+        if log.horizon == 1:
+            require_one_step(horizon)
         evaluate = self.evaluator(log, gamma, horizon)
         parts = [(weight, evaluate(policy, own)) for weight, own, policy in arms]
         return dataclasses.replace(self._summary(log, parts), question=repr(question))

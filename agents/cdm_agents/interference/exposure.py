@@ -111,16 +111,13 @@ class ExposureDR(ExposureIPW):
     def evaluator(self, log: Log, gamma: float, horizon: Any) -> Evaluate:
         assert log.network is not None
         exposures, mean = self.exposures(log), averaging(log.network)
-        state, fold = (
-            Covariates.of(log.spaces, log.observations),
-            folds_for(self.outcome_model, log),
-        )
+        state = Covariates.of(log.spaces, log.observations)
+        fold = folds_for(self.outcome_model, log)
         rng = np.random.default_rng(whole_number("seed", self.seed, 0))
         require_arms(log.actions, log.spaces, fold=fold)
 
         def among(treated: Array) -> Covariates:
-            values = np.column_stack([state.values, across(mean, treated, log.episodes)])
-            return Covariates(values, (*state.names, SHARE), state.levels)
+            return state.beside(across(mean, treated, log.episodes)[:, None], [SHARE])
 
         logged = among(1.0 * log.actions)
         model = OutcomeModel(self.outcome_model, logged, log.actions, 2)

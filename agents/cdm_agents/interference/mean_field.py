@@ -13,6 +13,7 @@ from cdm_agents.interference.neighbours import across, averaging
 from cdm_agents.interference.weights import Exposures
 from cdm_agents.nuisance import Basis, features
 from cdm_agents.one_stage.base import Target
+from cdm_agents.sequential.plans import steps_that_count
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.errors import NotApplicable
@@ -26,7 +27,6 @@ _BASIS_SAMPLE = 4000
 _ROWS_A_TERM = 10
 _BLOCK = 2048
 """So many rows of terms stay in the processor's cache."""
-_NEGLIGIBLE = 1e-9
 
 
 @dataclass(kw_only=True)
@@ -78,8 +78,7 @@ class MeanField(NetworkEstimator):
     def evaluator(self, log: Log, gamma: float, horizon: Any) -> Evaluate:
         exposures, field = Exposures(log, self.propensity_model), _Field(log)
         series_for = cache(lambda rows: _Series(field, rows))
-        fades = math.log(_NEGLIGIBLE) / math.log(max(gamma, _NEGLIGIBLE)) if gamma < 1 else math.inf
-        steps = math.ceil(min(horizon, fades))
+        steps = min(horizon, steps_that_count(gamma, math.inf)) if gamma < 1 else horizon
 
         def evaluate(policy: Policy, own: int | None) -> Terms:
             _require_steady(policy, log, steps)

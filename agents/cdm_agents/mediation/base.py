@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cdm_agents.columns import state_of
 from cdm_agents.inference import Terms, summarise
 from cdm_agents.nuisance import Covariates, require_arms
 from cdm_agents.one_stage.base import require_one_step
@@ -72,12 +73,10 @@ class OneStageMediation(NaturalEffectEstimator):
 
     def evaluator(self, log: Log, gamma: float, horizon: Any) -> Callable[[Policy, Policy], Terms]:
         require_one_step(horizon)
-        x, names = Covariates.of(log.spaces, log.observations), log.roles[Role.MEDIATOR]
-        for name in set(names) & set(x.names):
-            raise NotApplicable(f"the mediator {name!r} follows the action, so is no part of state")
-        both = x.beside(log.role(Role.MEDIATOR), names)
-        levels = {name: len(v) for name, v in log.spaces.categories.items() if name in names}
-        score = self.scorer(log, x, dataclasses.replace(both, levels=x.levels | levels))
+        for name in log.roles[Role.MEDIATOR]:
+            if name not in log.columns:
+                raise NotApplicable(f"the mediator {name!r} cannot also be part of the state")
+        score = self.scorer(log, state_of(log), state_of(log, Role.MEDIATOR))
 
         def value(acting: Policy, mediating: Policy) -> Terms:
             joint = jointly(acting.along(log), mediating.along(log))

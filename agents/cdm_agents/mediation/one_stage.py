@@ -86,9 +86,8 @@ class _Regressions:
         for arm in np.flatnonzero(joint.any(axis=(0, 2))):
             totals = (joint[:, arm] - self.taken * on_spreads[:, [arm]]).T @ self.narrow
             on_spreads[:, arm] += self.outer.weights(totals)
-            determined &= self.outer.determines(joint[:, arm].T @ self.narrow)[
-                joint[:, arm].any(0)
-            ].all()
+            asked = joint[:, arm]
+            determined &= self.outer.determines(asked.T @ self.narrow)[asked.any(0)].all()
         totals = on_spreads.T @ self.wide
         determined &= self.inner.determines(totals).all()
         weights = on_errors + self.inner.weights(totals - (self.taken.T * on_errors) @ self.wide)
@@ -110,14 +109,9 @@ class _Odds:
     def __init__(
         self, spec: Any, log: Log, x: Covariates, both: Covariates, fold: Array | None = None
     ) -> None:
-        self.actions, arms, fold = (
-            log.actions,
-            log.spaces.actions,
-            fold if _is_learner(spec) else None,
-        )
-        self.before = predict_propensities(
-            _of_covariates(spec, x, both), x, log.actions, arms, fold
-        )
+        self.actions, arms = log.actions, log.spaces.actions
+        plain, fold = _of_covariates(spec, x, both), fold if _is_learner(spec) else None
+        self.before = predict_propensities(plain, x, log.actions, arms, fold)
         self.after = predict_propensities(spec, both, log.actions, arms, fold)
 
     def weights(self, joint: Array, floor: Any) -> tuple[Array, Array]:

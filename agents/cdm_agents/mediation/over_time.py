@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from cdm_agents.columns import joint_levels, numbered
 from cdm_agents.inference import Terms
 from cdm_agents.mediation.base import IGNORABLE, OVERLAPPING, NaturalEffectEstimator, jointly
+from cdm_agents.sequential.plans import steps_that_count
 from cdm_agents.sequential.steps import first_steps
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import STANDARD
@@ -48,7 +50,7 @@ class DynamicMediation(NaturalEffectEstimator):
         elif log.final_observations is None and not log.ended.all():
             raise NotApplicable("needs the final observation of each truncated episode")
         if gamma < 1:
-            horizon = min(horizon, 1 + math.ceil(math.log(_NEGLIGIBLE, gamma)) if gamma else 1)
+            horizon = min(horizon, steps_that_count(gamma, math.inf))
         return _Tables(log, gamma, horizon).value
 
 
@@ -57,10 +59,7 @@ class _Tables:
 
     def __init__(self, log: Log, gamma: float, steps: int) -> None:
         self.log, self.gamma, self.steps = log, gamma, steps
-        level = np.zeros(len(log), np.int64)
-        for values in log.role(Role.MEDIATOR).T:
-            levels, codes = np.unique(values, return_inverse=True)
-            level = np.unique(level * len(levels) + codes, return_inverse=True)[1]
+        level = joint_levels([numbered(values)[1] for values in log.role(Role.MEDIATOR).T])
         if (count := level.max() + 1) > MOST_LEVELS:
             raise NotApplicable(
                 f"needs at most {MOST_LEVELS} values of the mediators, not {count:,}"

@@ -5,20 +5,16 @@ from typing import Any
 import numpy as np
 
 from cdm_agents.nuisance import Covariates, predict_propensities
+from cdm_agents.one_stage.weights import Weighting, estimates_propensities
 from cdm_envs.core.arrays import Array
-from cdm_envs.core.errors import InputError
 from cdm_envs.core.log import Log
 
 
 def logged_propensities(log: Log, spec: Any = None) -> Array | None:
     """The log's own propensities, checked, unless a model is given in their place."""
-    if spec is not None or log.propensities is None:
+    if estimates_propensities(log, spec):
         return None
-    valid = (log.propensities > 0) & (log.propensities <= 1)
-    if not valid.all():
-        row = valid.argmin()
-        raise InputError(f"propensity {log.propensities[row]} in row {row} is outside (0, 1]")
-    return log.propensities
+    return Weighting(log, None, None, None).propensities
 
 
 def action_chances(log: Log, spec: Any = None, fold: Array | None = None) -> Array:

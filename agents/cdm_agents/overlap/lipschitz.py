@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cdm_agents.inference import mean_with_interval, require_level
+from cdm_agents.hidden.base import ContrastEstimator, contrast_of
+from cdm_agents.inference import mean_with_interval
 from cdm_agents.nuisance import (
     Covariates,
     assign_folds,
@@ -15,7 +16,7 @@ from cdm_agents.nuisance import (
     propensity_floor,
     require_arms,
 )
-from cdm_agents.one_stage.base import at_actions, require_one_step
+from cdm_agents.one_stage.base import at_actions
 from cdm_agents.overlap.anchors import Anchors
 from cdm_agents.overlap.chances import action_chances, logged_propensities
 from cdm_envs.core.arrays import Array
@@ -23,14 +24,14 @@ from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.errors import InputError, NotApplicable
 from cdm_envs.core.estimate import Estimate
 from cdm_envs.core.log import Log
-from cdm_envs.core.method import FINITE_ACTIONS, NO_NETWORK, ONE_STAGE, Estimator, Task
-from cdm_envs.core.question import Effect, Question, Value
+from cdm_envs.core.method import FINITE_ACTIONS, NO_NETWORK, ONE_STAGE, Task
+from cdm_envs.core.question import Effect, Value
 
 FEWEST_ROWS = 20
 
 
 @dataclass(kw_only=True)
-class LipschitzBounds(Estimator):
+class LipschitzBounds(ContrastEstimator):
     """Bounds without overlap, from a limit on how fast mean rewards change with the observation.
 
     Khan, Saveski and Ugander (2024). Where an action has overlap its part is doubly robust.
@@ -48,7 +49,6 @@ class LipschitzBounds(Estimator):
     """The most that an action's mean reward changes over a unit of distance. It has no default."""
     outcome_model: Any = None
     propensity_model: Any = None
-    level: float = 0.95
     seed: int = 0
 
     needs = (ONE_STAGE, FINITE_ACTIONS, NO_NETWORK)
@@ -61,14 +61,9 @@ class LipschitzBounds(Estimator):
         if not (isinstance(self.constant, numbers.Real) and 0 <= self.constant < math.inf):
             raise InputError(f"constant must be a number of at least 0, not {self.constant!r}")
 
-    def estimate(self, log: Log, question: Question) -> Estimate:
-        if not isinstance(question, Value | Effect):
-            raise NotApplicable(f"LipschitzBounds answers Value and Effect, not {question!r}")
-        require_level(self.level)
-        self.check(log)
-        require_one_step(question.timing(log)[1])
-        contrast = np.sum([w * policy.along(log) for w, policy in question.contrast()], axis=0)
-        needed, arms = contrast.any(axis=0), log.spaces.actions
+    def answer(self, log: Log, question: Value | Effect) -> Estimate:
+        contrast = contrast_of(log, question)
+        needed, arms = np.abs(contrast).sum(0) > 0, log.spaces.actions
         require_arms(log.actions, log.spaces, needed)
         for arm in np.flatnonzero(needed & (np.bincount(log.actions, None, arms) < FEWEST_ROWS)):
             label = log.spaces.label(int(arm))
@@ -96,11 +91,9 @@ class LipschitzBounds(Estimator):
                     label = log.spaces.label(int(arm))
                     refuted = f"action {label!r} shows a steeper slope than {self.constant:g}"
         share = float((np.abs(outside).sum(1) > 0).mean())
-        return self._result(below, above, share, refuted, repr(question))
+        return self._result(below, above, share, refuted)
 
-    def _result(
-        self, below: Array, above: Array, share: float, refuted: str | None, question: str
-    ) -> Estimate:
+    def _result(self, below: Array, above: Array, share: float, refuted: str | None) -> Estimate:
         low, high = mean_with_interval(below, self.level), mean_with_interval(above, self.level)
         value = (low.value + high.value) / 2
         diagnostics: dict[str, Any] = {"share without overlap": share}
@@ -110,4 +103,4 @@ class LipschitzBounds(Estimator):
             diagnostics["no interval"], interval = refuted, (math.nan, math.nan)
         bounds = (min(low.value, value), max(high.value, value)) if share else None
         stderr = math.nan if share else low.stderr
-        return Estimate(value, stderr, interval, self.level, False, bounds, diagnostics, question)
+        return Estimate(value, stderr, interval, self.level, False, bounds, diagnostics)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cdm_agents.columns import whitener
 from cdm_agents.inference import Terms, ValueEstimator
 from cdm_agents.nuisance import Covariates, require_arms
 from cdm_agents.one_stage.base import require_one_step
@@ -117,8 +118,6 @@ def _readings(log: Log) -> tuple[Array, Array, Array]:
     # One orthonormal set of columns leaves out those that are constant or repeat others.
     scale = np.where(np.ptp(design, axis=0) > 0, design.std(0), np.inf)
     design = (design - design.mean(0)) / scale
-    spectrum, axes = np.linalg.eigh(design.T @ design / len(design))
-    turn = axes[:, spectrum > 1e-9] / np.sqrt(spectrum[spectrum > 1e-9])
-    ones = np.ones((len(design), 1))
+    turn, ones = whitener(design), np.ones((len(design), 1))
     errors = np.nan_to_num(errors) / scale @ turn
     return np.hstack([ones, design @ turn]), np.hstack([0 * ones, errors]), checked

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from cdm_agents.columns import levels_of, recorded_columns
 from cdm_agents.inference import Terms, effective_size
 from cdm_agents.nuisance import Basis, Covariates, PropensityModel
 from cdm_agents.nuisance.logit import SeriesLogit
 from cdm_agents.one_stage.base import at_actions, too_few_rows
-from cdm_agents.records.inner import recorded_columns
 from cdm_agents.sequential.weighting import WeightingEstimator
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
@@ -119,8 +119,7 @@ def _record(log: Log) -> Covariates:
     now = Covariates.of(log.spaces, log.observations)
     named = dict(zip(now.names, now.values.T, strict=True)) | recorded_columns(log)
     named |= {"t": log.t, "took": log.actions, "reward": log.rewards}
-    levels = {name: len(labels) for name, labels in log.spaces.categories.items() if name in named}
-    levels |= now.levels | {"took": log.spaces.actions}
+    levels = levels_of(log, named) | now.levels | {"took": log.spaces.actions}
     if log.final_observations is not None:
         after = Covariates.of(log.spaces, log.next_observations)
         named |= {f"next_{n}": v for n, v in zip(after.names, after.values.T, strict=True)}

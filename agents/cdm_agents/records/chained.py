@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from cdm_agents.columns import recorded_columns
 from cdm_agents.nuisance import Basis, Logit, features
-from cdm_agents.records.inner import recorded_columns
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.errors import NotApplicable
 from cdm_envs.core.log import Log

@@ -7,9 +7,6 @@ from cdm_envs.core.catalogue import method
 from cdm_envs.core.errors import InputError, NotApplicable
 from cdm_envs.core.log import Log
 from cdm_envs.core.policy import Policy
-from cdm_envs.core.role import Role
-
-_NOT_PREDICTORS = (Role.HIDDEN, Role.FEEDBACK, Role.DROPOUT, Role.REPLICATE, Role.VALIDATION)
 
 
 def as_estimator(given: Any) -> Any:
@@ -28,9 +25,3 @@ def fixed_chances(policy: Policy, log: Log, user: object) -> Array:
             f"{type(user).__name__} needs policies that ignore the observation, not {policy!r}"
         )
     return chances
-
-
-def recorded_columns(log: Log) -> dict[str, Array]:
-    """The logged variables, other than the observation, that every row is meant to have."""
-    apart = {name for role in _NOT_PREDICTORS for name in log.roles.get(role, ())}
-    return {name: values for name, values in log.columns.items() if name not in apart}
