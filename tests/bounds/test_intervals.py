@@ -85,3 +85,11 @@ def test_leaving_out_the_rows_of_an_unused_action_changes_no_bound():
     log, nearly = cdm.collect("cdm/ConfoundedMDP-v0", 300, 0), cdm.Coverage(1 - 1e-12)
     part, whole = (SensitivityBounds().estimate(log, cdm.Value(p)) for p in (cdm.Always(1), nearly))
     assert (*part.bounds, *part.interval) == pytest.approx((*whole.bounds, *whole.interval))
+
+
+@pytest.mark.parametrize("env", ["cdm/ConfoundedMDP-v0", "cdm/ContinuousConfoundedMDP-v0"])
+def test_steps_that_are_made_again_to_save_memory_change_nothing(env, monkeypatch):
+    log = cdm.collect(env, 200, 0)
+    kept = SensitivityBounds().estimate(log, EFFECT)
+    monkeypatch.setattr("cdm_agents.bounds.sensitivity._MOST_KEPT", 0)
+    assert SensitivityBounds().estimate(log, EFFECT).interval == pytest.approx(kept.interval)

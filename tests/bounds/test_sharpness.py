@@ -85,6 +85,12 @@ def test_sensitivity_bounds_are_sharp_on_finite_states(horizon, noise, ratio):
     assert found.bounds == pytest.approx([robust_value(log, table, s, ratio) for s in (-1, 1)])
 
 
+def test_sensitivity_bounds_are_sharp_on_many_states():
+    log = cdm.collect(gym.make("cdm/ConfoundedMDP-v0", horizon=1, states=40), 4000, 0)
+    found = SensitivityBounds(odds_ratio=2).estimate(log, cdm.Value(table := np.full((40, 2), 0.5)))
+    assert found.bounds == pytest.approx([robust_value(log, table, s, 2) for s in (-1, 1)])
+
+
 def test_sensitivity_bounds_reach_the_closed_form_for_normal_outcomes_of_varying_spread():
     from scipy import special, stats
 
@@ -102,7 +108,10 @@ def test_sensitivity_bounds_reach_the_closed_form_for_normal_outcomes_of_varying
     assert found.bounds == pytest.approx((1 - reach, 1 + reach), abs=slack)
 
 
-def test_an_odds_ratio_of_one_is_fitted_q_evaluation():
-    log = cdm.collect("cdm/ContinuousConfoundedMDP-v0", 200, 0)
-    found = SensitivityBounds(odds_ratio=1, overturn=False).estimate(log, EFFECT)
-    assert found.bounds == pytest.approx([FQE().estimate(log, EFFECT).value] * 2, abs=1e-6)
+@pytest.mark.parametrize("logged_steps", [1, 10])
+def test_an_odds_ratio_of_one_is_fitted_q_evaluation(logged_steps):
+    env = gym.make("cdm/ContinuousConfoundedMDP-v0", horizon=logged_steps)
+    log = cdm.collect(env, 2000 // logged_steps, 0)
+    question = cdm.Effect(cdm.Always(1), cdm.Always(0), horizon=10)
+    found = SensitivityBounds(odds_ratio=1).estimate(log, question)
+    assert found.bounds == pytest.approx([FQE().estimate(log, question).value] * 2, abs=1e-6)

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -30,6 +30,7 @@ STRONGEST = 100.0
 """Where the search for the overturning odds ratio stops."""
 UNSEEN = 0.01
 """How many decisions an episode may lie beyond the log before the bounds are withheld."""
+_MOST_KEPT = 2**20
 
 
 @dataclass(kw_only=True)
@@ -120,14 +121,19 @@ class RobustRecursion:
         return chances
 
     def _cases(self, chances: list[Array]) -> list[tuple[Stage, WorstCase]]:
-        """For each step. Rows of actions that the policy never takes are left out, for speed."""
+        """For each step. Actions that the policy never takes are left out, for speed."""
         cases, count = [], len(self.choices)
         for t, (stage, choices) in enumerate(zip(self.plan.stages, self.choices, strict=True)):
-            fit, used = stage.linear, np.any([c.any(axis=0) for c in chances[t::count]], axis=0)
+            distinct = {id(each): each for each in chances[t::count]}.values()
+            fit, used = stage.linear, np.any([each.any(axis=0) for each in distinct], axis=0)
+            asked = slice(None)
             shares = isinstance(fit, Series) and fit.shared is not None and fit.shared.any()
             if used.any() and not (used.all() or shares or fit.unseen.any()):
                 stage = stage.only(used[self.log.actions])
-            cases.append((stage, WorstCase(stage.linear, choices.chances)))
+                if used.sum() == 1:
+                    stage = replace(stage, regression=stage.linear.merged(np.ones(len(stage.rows))))
+                    asked = slice(used.argmax(), used.argmax() + 1)
+            cases.append((stage, WorstCase(stage.linear, choices.chances, asked)))
         return cases * (len(chances) // count)
 
     def _terms(self, side: int, ratio: float) -> Array:
@@ -142,24 +148,38 @@ class RobustRecursion:
         self, sign: float, chances: list[Array], cases: list[tuple[Stage, WorstCase]], ratio: float
     ) -> Array:
         """Terms of the greatest value of the rewards times ``sign``."""
-        steps: list[Step] = []
-        values = None
-        for (stage, case), policy in zip(cases[::-1], chances[::-1], strict=True):
-            steps.append(case.step(sign * stage.targets(self.gamma, values), ratio))
-            values = sign * np.einsum("pa,pa->p", policy, steps[-1].values)
+        policies = [each[:, case.asked] for each, (_, case) in zip(chances, cases, strict=True)]
+
+        def worth(t: int, by_action: Array) -> Array:
+            return sign * np.einsum("pa,pa->p", policies[t], by_action)
+
+        def back(t: int, following: Array | None) -> Step:
+            stage, case = cases[t]
+            return case.step(sign * stage.targets(self.gamma, following), ratio)
+
+        # Every step of a pooled log would not be linear in the rows, so large ones are made again.
+        room = max(_MOST_KEPT, len(self.log))
+        fits, kept, values = {}, {}, None
+        for t in reversed(range(len(cases))):
+            step = back(t, values)
+            fits[t], values = step.fits, worth(t, step.values)
+            if (room := room - len(self.stages[t].rows)) >= 0:
+                kept[t] = step
         assert values is not None
         # Carrying the policy's mass forward, under the worst case, gives each row's influence.
         first, influence, unseen = self.plan.first, np.zeros(len(self.log)), 0.0
         mass = np.bincount(first, minlength=len(values)).astype(np.float64)
         slopes = [np.zeros(choices.chances.shape) for choices in self.choices]
-        for t, ((stage, case), policy) in enumerate(zip(cases, chances, strict=True)):
-            flow, step = mass[:, None] * policy, steps.pop()
+        for t, ((stage, case), policy) in enumerate(zip(cases, policies, strict=True)):
+            if t not in kept:
+                kept[t] = back(t, worth(t + 1, cases[t + 1][1].values(fits[t + 1])))
+            step, flow = kept.pop(t), np.einsum("p,pa->pa", mass, policy)
             own, weights = case.influence(step, flow)
             influence[stage.rows] += own
-            slopes[t % len(slopes)] += flow * (step.means - step.ceilings)
+            slopes[t % len(slopes)][:, case.asked] += flow * step.slopes
             if (beyond := self.stages[t].linear.unseen).any():
                 unseen += np.abs(flow[beyond]).sum() / len(first)
-            if steps:
+            if t + 1 < len(cases):
                 mass = self.gamma * stage.pass_on(weights, len(chances[t + 1]))
         for stage, choices, slope in zip(self.plan.stages, self.choices, slopes, strict=True):
             influence[stage.rows] += choices.influence(slope)
