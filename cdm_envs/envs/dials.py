@@ -8,13 +8,12 @@ from pydantic import Field
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import STANDARD, Assumption
 from cdm_envs.core.errors import InputError
+from cdm_envs.core.model import parameter
+from cdm_envs.envs.closed_forms import geometric_sum
 
-Overlap = Annotated[
-    float,
-    Field(
-        ge=0, le=0.5, description="Smallest probability that the logging policy gives an action."
-    ),
-]
+_OVERLAP = "Smallest probability that the logging policy gives an action"
+
+Overlap = Annotated[float, Field(ge=0, le=0.5, description=f"{_OVERLAP}.")]
 Confounding = Annotated[
     float, Field(ge=0, le=1, description="How far the logging policy follows a hidden variable.")
 ]
@@ -33,6 +32,16 @@ ChangePoint = Annotated[
 ]
 
 
+def optional_overlap(unset: str) -> Any:
+    """Declares an ``overlap`` whose default, which ``unset`` describes, depends on the rest."""
+    return parameter(None, f"{_OVERLAP}; {unset} if unset.", 0, 0.5)
+
+
+def overlap_among(actions: int, default: float) -> Any:
+    """Declares an ``overlap`` for a fixed number of actions."""
+    return parameter(default, f"{_OVERLAP}.", 0, 1 / actions)
+
+
 def drift_at(t: Any, drift: float, change_point: int, horizon: int) -> Any:
     """How far the drift has gone at step ``t``, a number or an array. Equations may call it.
 
@@ -42,6 +51,16 @@ def drift_at(t: Any, drift: float, change_point: int, horizon: int) -> Any:
     if change_point:
         return drift * (t >= change_point)
     return drift * np.minimum(t / max(horizon - 1, 1), 1.0)
+
+
+def drift_phases(model: Any, gamma: float, horizon: float) -> tuple[Array, Array]:
+    """Each extent of the model's drift that a question meets, and its steps' discounted count."""
+    steps = np.arange(min(horizon, model.horizon))
+    counts = float(gamma) ** steps
+    counts[-1] *= geometric_sum(gamma, horizon - len(steps) + 1)
+    drifted = drift_at(steps, model.drift, model.change_point, model.horizon)
+    extents, phase = np.unique(drifted, return_inverse=True)
+    return extents, np.bincount(phase, counts)
 
 
 def check_change_point(change_point: int, horizon: int) -> None:

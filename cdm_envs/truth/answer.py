@@ -10,17 +10,17 @@ from functools import singledispatch
 from typing import Any
 
 from cdm_envs.core.assumption import Assumption
-from cdm_envs.core.errors import NotApplicable, whole_number
+from cdm_envs.core.errors import NotApplicable
 from cdm_envs.core.estimate import Estimate
 from cdm_envs.core.model import Model
 from cdm_envs.core.planning import require_affordable
 from cdm_envs.core.policies import LoggingPolicy
 from cdm_envs.core.policy import Policy
 from cdm_envs.core.question import Effect, OptimalValue, Question, Value
+from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.envs.finite import FiniteModel
 from cdm_envs.interfaces.registration import model_of
 from cdm_envs.truth import beliefs, exact
-from cdm_envs.truth.histories import steps_that_matter
 from cdm_envs.truth.monte_carlo import (
     Sampling,
     best_of_rounds,
@@ -35,8 +35,7 @@ def true_answer(env: Any, question: Any, episodes: int | None, seed: int) -> Est
     question = as_question(question, model)
     if type(question) not in answer.registry:
         _load_every_kind()
-    count = None if episodes is None else whole_number("episodes", episodes, 2)
-    sampling, solved = Sampling(count, whole_number("seed", seed, 0)), model.exact_answer(question)
+    sampling, solved = Sampling.checked(episodes, seed), model.exact_answer(question)
     found = answer(question, model, sampling) if solved is None else Estimate.solved(solved)
     if isinstance(model, FiniteModel) and found.diagnostics.get("method") == "Monte Carlo":
         found.diagnostics["not exact"] = "too large to solve: states, steps or the policy's memory"

@@ -12,11 +12,11 @@ from cdm_envs.core.estimate import Estimate
 from cdm_envs.core.model import Model
 from cdm_envs.core.planning import TooLarge
 from cdm_envs.core.policy import Policy, Seen
+from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.envs.finite import FiniteModel
 from cdm_envs.truth import exact
 from cdm_envs.truth.answer import answer
 from cdm_envs.truth.first_states import FirstStates, first_situations
-from cdm_envs.truth.histories import steps_that_matter
 from cdm_envs.truth.monte_carlo import (
     Sampling,
     action_values,

@@ -7,18 +7,17 @@ state were shown from the next step on (Littman, Cassandra and Kaelbling, 1995),
 policies without memory.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.special import ndtr
 
-from cdm_envs.core import planning
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.estimate import Estimate
+from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.envs.tables import Tables
-from cdm_envs.truth.histories import steps_that_matter
+from cdm_envs.truth.exact import Planner, row_maxima
 
 _MOST_ENTRIES = 3_000_000
 _MOST_WORK = 40_000_000
@@ -32,7 +31,8 @@ def optimal_value(tables: Tables, gamma: float, horizon: Any) -> Estimate:
     """The best value of a policy that sees observations and rewards: exact, or else as bounds."""
     steps, sights = steps_that_matter(gamma, horizon), _Sights(tables)
     if sights.are_known:
-        return Estimate.solved(sights.informed_optimum(gamma, horizon))
+        informed = Planner(tables, sights.moves, sights.shows, sights.rewards, sights.of_situation)
+        return Estimate.solved(informed.optimum(gamma, horizon))
     told, coarse = sights.reward_signals()
     lower, upper = _Beliefs(sights, told, steps).bounds(gamma)
     why = "there are too many reachable beliefs to list"
@@ -63,7 +63,7 @@ class _Sights:
         # What an agent is sure to recall counts as observed.
         _, known = _numbered(situations.observation, situations.recalled)
         first, sight = _numbered(known, situations.state)
-        self.observation, count = known[first], len(first)
+        self.observation, self.of_situation, count = known[first], sight, len(first)
         chance = np.bincount(sight, situations.probability)
         self.are_known = np.bincount(self.observation[chance > 0]).max() == 1
         self.shows = sparse.csr_array(
@@ -78,17 +78,6 @@ class _Sights:
         chances = share[outcomes.situation] * outcomes.probability
         self.going = np.flatnonzero((outcomes.terminated == 0) & (chances > 0))
         self.source, self.chances = sight[outcomes.situation[self.going]], chances[self.going]
-
-    def informed_optimum(self, gamma: float, horizon: Any) -> float:
-        """The optimal value of an agent who knows the sight."""
-        if horizon == math.inf:
-            q = planning.policy_iteration(self.moves, self.rewards, gamma, self.shows)
-            values = q.max(axis=1)
-        else:
-            values = np.zeros(len(self.rewards))
-            for _ in range(steps_that_matter(gamma, horizon)):
-                values = _best(self.action_values(gamma, values))
-        return float(self.tables.initial @ self.shows @ values)
 
     def reward_signals(self) -> tuple[sparse.coo_array, sparse.coo_array | None]:
         """``[sight, signal × next state]`` chances, where a signal is what a reward tells.
@@ -215,16 +204,12 @@ class _Beliefs:
             stubborn = np.column_stack(
                 [sights.action_values(gamma, stubborn[:, a])[:, a] for a in range(actions)]
             )
-            values[leaves, 0] = _best(frontier @ np.hstack([below, stubborn]))
-            values[leaves, 1] = _best(frontier @ above)
+            values[leaves, 0] = row_maxima(frontier @ np.hstack([below, stubborn]))
+            values[leaves, 1] = row_maxima(frontier @ above)
             informed = above.max(axis=1)
             reactive = below[every, (typical @ below).argmax(axis=1)[sights.observation]]
         lower, upper = self.initial @ values[: len(self.initial)]
         return lower, upper
-
-
-def _best(q: Array) -> Array:
-    return np.ascontiguousarray(q.T).max(axis=0)
 
 
 def _runs(matrix: sparse.csr_array, label: Array) -> tuple[Array, Array]:

@@ -14,9 +14,10 @@ from cdm_envs.core import planning
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.policies import LoggingPolicy
 from cdm_envs.core.policy import Policy
+from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.envs.finite import FiniteModel
 from cdm_envs.envs.tables import Tables
-from cdm_envs.truth.histories import steps_that_matter, value_with_memory
+from cdm_envs.truth.histories import value_with_memory
 
 
 def by_situation(model: FiniteModel, policy: Policy, t: int = 0) -> Array:
@@ -72,9 +73,14 @@ def observation_is_enough(tables: Tables) -> bool:
     return bool((implied[observation] == state).all())
 
 
+def row_maxima(q: Array) -> Array:
+    """Faster than ``q.max(axis=1)`` where rows are short."""
+    return np.ascontiguousarray(q.T).max(axis=0)
+
+
 @dataclass
 class Planner:
-    """The MDP of someone who sees either the whole situation or only the observation."""
+    """The MDP of someone who sees the whole situation, or a part of it that reveals the state."""
 
     tables: Tables
     moves: sparse.csr_array
@@ -108,7 +114,7 @@ class Planner:
         q = self.rewards
         yield q
         for _ in range(steps - 1):
-            q = planning.backup(self.moves, self.rewards, gamma, self.shows @ q.max(axis=1))
+            q = planning.backup(self.moves, self.rewards, gamma, self.shows @ row_maxima(q))
             yield q
 
     def first_action_values(self, gamma: float, horizon: Any) -> Array:

@@ -1,28 +1,20 @@
 """The exact value, on a finite model, of a policy with memory."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.policy import Policy, Seen
+from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.envs.finite import FiniteModel
 
 _MOST_CELLS = 5_000_000
 _MOST_WORK = 30_000_000
 _STEP_OVERHEAD = 1_000
-_NEGLIGIBLE = 1e-14
 
 
-def steps_that_matter(gamma: float, horizon: Any) -> int:
-    """The horizon, or the step after which the weight that is left is lost in rounding."""
-    if gamma == 1:
-        return horizon
-    return min(horizon, math.ceil(math.log(_NEGLIGIBLE) / math.log(gamma)) if gamma else 1)
-
-
-def entries_of(rows: Array, wanted: Array) -> tuple[Array, Array]:
+def _entries_of(rows: Array, wanted: Array) -> tuple[Array, Array]:
     """For entries sorted by row: each entry of each wanted row, after that row's position."""
     first = np.searchsorted(rows, wanted)
     sizes = np.searchsorted(rows, wanted, "right") - first
@@ -48,7 +40,7 @@ def value_with_memory(
         work += cells
         if cells > _MOST_CELLS or work > _MOST_WORK:
             return None
-        owner, situation = entries_of(situations.state, state)
+        owner, situation = _entries_of(situations.state, state)
         seen = Seen(
             model.spaces, situations.observation[situation], np.full(len(owner), t), memory[owner]
         )
@@ -58,7 +50,7 @@ def value_with_memory(
         value += gamma**t * (chances * tables.rewards[situation]).sum()
 
         row, action = np.nonzero(chances)
-        owner, outcome = entries_of(tables.rows, situation[row] * tables.actions + action)
+        owner, outcome = _entries_of(tables.rows, situation[row] * tables.actions + action)
         going = outcomes.terminated[outcome] == 0
         row, action, outcome = row[owner][going], action[owner][going], outcome[going]
         if t + 1 == horizon or not len(row):

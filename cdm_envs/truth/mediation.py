@@ -22,11 +22,11 @@ from cdm_envs.core.model import Horizon, Model
 from cdm_envs.core.policy import Policy, Seen
 from cdm_envs.core.role import Role
 from cdm_envs.core.spaces import Spaces
+from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.envs.finite import FiniteModel
 from cdm_envs.envs.tables import Tables
 from cdm_envs.truth.answer import answer
 from cdm_envs.truth.exact import by_situation, timed
-from cdm_envs.truth.histories import steps_that_matter
 from cdm_envs.truth.monte_carlo import Sampling, simulated_contrast
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cdm_envs.core.arrays import Array
-from cdm_envs.core.errors import NotApplicable
+from cdm_envs.core.errors import NotApplicable, whole_number
 from cdm_envs.core.estimate import Estimate
 from cdm_envs.core.model import Model
 from cdm_envs.core.noise import named_seed
@@ -18,7 +18,7 @@ from cdm_envs.engine.batch import Batch
 from cdm_envs.engine.compiler import kernel
 from cdm_envs.engine.episodes import chunks, run
 from cdm_envs.engine.lanes import Record
-from cdm_envs.truth.histories import steps_that_matter
+from cdm_envs.envs.closed_forms import steps_that_matter
 
 _CELLS_AT_ONCE = 2_000_000
 _MOST_STEPS = 1_000_000
@@ -30,6 +30,11 @@ class Sampling:
 
     episodes: int | None = None
     seed: int = 0
+
+    @classmethod
+    def checked(cls, episodes: int | None, seed: int) -> "Sampling":
+        count = None if episodes is None else whole_number("episodes", episodes, 2)
+        return cls(count, whole_number("seed", seed, 0))
 
     @property
     def root(self) -> int:
@@ -76,16 +81,6 @@ def action_values(model: Model, states: Array, t: Array, gamma: float, horizon: 
     arguments = (np.array(states, np.float64), np.array(t, np.int64), float(gamma), horizon, q)
     kernel(model, "fill_action_values", *arguments)(*arguments)
     return q
-
-
-def best_and_shortfall(
-    recorded: Record, q: Array, gamma: float, steps: tuple[Array, Array]
-) -> tuple[Array, Array]:
-    """For each episode: the first state's optimal value, and the discounted sum of its actions'
-    gaps from the best. Their difference has the mean of the return, without its noise."""
-    (firsts, t), best = steps, q.max(axis=1)
-    gaps = best - q[np.arange(len(q)), recorded.actions[:, 0, 0]]
-    return best[firsts], np.add.reduceat(gaps * gamma**t, firsts)
 
 
 def begun(model: Model, root: int, episodes: range, horizon: int = 1) -> Batch:

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from cdm_envs.core.arrays import Array
-from cdm_envs.core.errors import NotApplicable, whole_number
+from cdm_envs.core.errors import NotApplicable
 from cdm_envs.core.estimate import Estimate
 from cdm_envs.core.model import Model
-from cdm_envs.core.noise import named_seed
 from cdm_envs.core.policy import Policy
 from cdm_envs.core.question import Effect, Value
 from cdm_envs.data.outside import Outside, opened
-from cdm_envs.truth.monte_carlo import simulated_steps
+from cdm_envs.truth.monte_carlo import Sampling, simulated_steps
 from cdm_envs.truth.written import as_question
 
 _STEPS = 100_000
@@ -29,19 +28,14 @@ def simulated_answer(env: Any, question: Any, episodes: int | None, seed: int) -
                 f"only Value and Effect can be simulated, and no model describes {outside.env}; "
                 "if it is a cdm environment under a wrapper, env.unwrapped has one"
             )
-        if episodes is None:
-            episodes = int(np.clip(_STEPS / (outside.limit * outside.units), 1000, 10_000))
-        count = whole_number("episodes", episodes, 2)
-        root = named_seed("truth", whole_number("seed", seed, 0))
+        sampling, size = Sampling.checked(episodes, seed), outside.limit * outside.units
+        count = sampling.episodes or int(np.clip(_STEPS / size, 1000, 10_000))
         terms = sum(
-            weight * _returns(outside, question, policy, root, count)
+            weight * _returns(outside, question, policy, sampling.root, count)
             for weight, policy in question.contrast()
         )
-    return dataclasses.replace(
-        Estimate.mean_of(np.asarray(terms)),
-        diagnostics={"method": "Monte Carlo", "episodes": count},
-        question=repr(question),
-    )
+    found = sampling.labelled(Estimate.mean_of(np.asarray(terms)), count)
+    return dataclasses.replace(found, question=repr(question))
 
 
 def _returns(

@@ -14,11 +14,10 @@ from cdm_envs.engine.episodes import run
 from cdm_envs.engine.lanes import Record
 from cdm_envs.envs.finite import SITUATION, FiniteModel
 from cdm_envs.truth.answer import answer, solved_value
-from cdm_envs.truth.exact import Planner, observation_is_enough
+from cdm_envs.truth.exact import Planner, observation_is_enough, row_maxima
 from cdm_envs.truth.monte_carlo import (
     Sampling,
     action_values,
-    best_and_shortfall,
     best_of_rounds,
     round_sums,
     simulated_contrast,
@@ -26,6 +25,12 @@ from cdm_envs.truth.monte_carlo import (
 )
 
 _STEPS_A_POLICY = 100_000
+
+
+def _shortfall(recorded: Record, q: Array, firsts: Array, discounts: Array) -> Array:
+    """Each episode's discounted sum of its actions' gaps from the best."""
+    gaps = row_maxima(q) - q[np.arange(len(q)), recorded.actions[:, 0, 0]]
+    return np.add.reduceat(gaps * discounts, firsts)
 
 
 class Regret:
@@ -62,14 +67,12 @@ class Regret:
 
     def of_episodes(self, recorded: Record) -> Array:
         """The regret of each episode, which must have been recorded with its states."""
-        model, steps, states = self.model, steps_of(recorded), recorded.before[:, 0]
+        model, states, (firsts, t) = self.model, recorded.before[:, 0], steps_of(recorded)
         if isinstance(model, FiniteModel):
             lookup, informed = self._finite_action_values
-            q = lookup(states[:, SITUATION].astype(np.int64), steps[1])
+            q = lookup(states[:, SITUATION].astype(np.int64), t)
             # With a hidden state, part of each gap is beyond any agent's reach.
-            return best_and_shortfall(recorded, q, model.gamma, steps)[1] - (
-                informed - self.optimum
-            )
+            return _shortfall(recorded, q, firsts, model.gamma**t) - (informed - self.optimum)
         if model.keeps_round_means:
             taken, best = round_sums(recorded, model.gamma)
             return best - taken
@@ -77,8 +80,8 @@ class Regret:
             raise NotApplicable(
                 f"regret needs optimal action values, which {type(model).__name__} does not know"
             )
-        q = action_values(model, states, steps[1], model.gamma, model.horizon)
-        return best_and_shortfall(recorded, q, model.gamma, steps)[1]
+        q = action_values(model, states, t, model.gamma, model.horizon)
+        return _shortfall(recorded, q, firsts, model.gamma**t)
 
     def of_policy(self, policy: Policy, seed: int = 0) -> float:
         """The optimal value less the policy's. ``seed`` draws the noise, if it is simulated."""

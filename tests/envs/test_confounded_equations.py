@@ -15,7 +15,8 @@ from scipy import integrate, optimize, stats
 
 import cdm_envs as cdm
 from cdm_envs import Assumption
-from cdm_envs.envs.confounded import bandit, routes
+from cdm_envs.envs import coins
+from cdm_envs.envs.confounded import bandit
 from cdm_envs.envs.confounded.bandit import ConfoundedBandit
 from cdm_envs.envs.confounded.continuous import ContinuousConfoundedMDP
 from cdm_envs.envs.confounded.instrument_toys import ContinuousInstrumentToy
@@ -52,7 +53,7 @@ def law(model, observation, action=None, shock=0.0, t=0):
     module, names = sys.modules[type(model).__module__], list(model.variables())
     rows, pending, seen = [], [[]], len(observation)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(routes, "uniform", lambda path, slot: 0.5 if slot in path.ignored else path)
+        patch.setattr(coins, "uniform", lambda path, slot: 0.5 if slot in path.ignored else path)
         patch.setattr(bandit, "uniform", lambda *_: 0.5 + shock / 2)
         patch.setattr(module, "normal", lambda *_: shock, raising=False)
         while pending:

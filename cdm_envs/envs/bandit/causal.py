@@ -17,7 +17,7 @@ from cdm_envs.core.policy import Policy
 from cdm_envs.core.role import Role
 from cdm_envs.core.spaces import Spaces
 from cdm_envs.envs.bandit.shared import bandit_assumptions, blind_probabilities, edges, favour
-from cdm_envs.envs.dials import checked_overlap
+from cdm_envs.envs.dials import checked_overlap, optional_overlap
 
 _MOST_VARIABLES = 6
 _EDGE = re.compile(r"\s*([A-Za-z][A-Za-z0-9]*)\s*(->|<->)\s*([A-Za-z][A-Za-z0-9]*)\s*")
@@ -100,17 +100,12 @@ class CausalBandit(Model):
         "z -> x, x -> reward, x <-> reward",
         "Edges among the reward and at most six variables; `<->` is a hidden common cause.",
     )
-    overlap: float | None = parameter(
-        None,
-        "Smallest probability that the logging policy gives an action; 0.5/actions if unset.",
-        0,
-        0.5,
-    )
+    overlap: float | None = optional_overlap("0.5/actions")
     instance: Instance = 0
 
     @model_validator(mode="after")
     def _overlap_fits(self) -> Self:
-        checked_overlap(self.floor, self.actions)
+        checked_overlap(self.least_chance, self.actions)
         return self
 
     @cached_property
@@ -122,7 +117,7 @@ class CausalBandit(Model):
         return 3 ** len(self.structure.settable)
 
     @property
-    def floor(self) -> float:
+    def least_chance(self) -> float:
         return 0.5 / self.actions if self.overlap is None else self.overlap
 
     @property
@@ -174,8 +169,8 @@ class CausalBandit(Model):
         return states
 
     def behave(self, state: Array, t: int, noise: int) -> tuple[int, float]:
-        action = favour(0, self.actions, self.floor, uniform(noise, 0))
-        return action, self.floor + (action == 0) * (1 - self.actions * self.floor)
+        action = favour(0, self.actions, self.least_chance, uniform(noise, 0))
+        return action, self.least_chance + (action == 0) * (1 - self.actions * self.least_chance)
 
     def step(self, state: Array, action: int, t: int, noise: int) -> tuple[float, bool]:
         parents, flips, settings = self.mechanisms
@@ -192,7 +187,7 @@ class CausalBandit(Model):
 
     def assumptions(self) -> frozenset[Assumption]:
         return bandit_assumptions(
-            randomised=True, linear=True, logistic=True, overlap=self.floor > 0
+            randomised=True, linear=True, logistic=True, overlap=self.least_chance > 0
         )
 
     def graph(self) -> list[tuple[str, str]]:

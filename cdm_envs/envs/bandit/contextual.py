@@ -18,11 +18,9 @@ from cdm_envs.envs.bandit.rounds import Rounds, towards_next
 from cdm_envs.envs.bandit.shared import (
     bandit_assumptions,
     edges,
-    normal_cdf,
-    normal_quadrature,
 )
-from cdm_envs.envs.closed_forms import mean_positive_part
-from cdm_envs.envs.dials import Confounding, checked_overlap, drift_at
+from cdm_envs.envs.closed_forms import mean_positive_part, normal_cdf, normal_quadrature
+from cdm_envs.envs.dials import Confounding, checked_overlap, drift_at, optional_overlap
 
 LINEAR, LOGISTIC, NONLINEAR = range(3)
 
@@ -98,12 +96,7 @@ class ContextualBandit(Rounds):
         "linear", "Form of the mean reward. Logistic rewards are 0 or 1."
     )
     noise: float = parameter(1.0, "Standard deviation of linear and nonlinear rewards.", 0, 1000)
-    overlap: float | None = parameter(
-        None,
-        "Smallest probability that the logging policy gives an action; 0.2/actions if unset.",
-        0,
-        0.5,
-    )
+    overlap: float | None = optional_overlap("0.2/actions")
     confounding: Confounding = 0.0
     instance: Instance = 0
 

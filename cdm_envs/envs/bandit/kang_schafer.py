@@ -10,11 +10,12 @@ from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.effects import ConditionalEffect, EffectOnTreated
 from cdm_envs.core.errors import InputError
 from cdm_envs.core.model import Model, parameter
-from cdm_envs.core.noise import normal, uniform
+from cdm_envs.core.noise import normal
 from cdm_envs.core.policy import Policy
 from cdm_envs.core.question import Question
 from cdm_envs.core.role import Role
-from cdm_envs.envs.bandit.shared import bandit_assumptions, coin, edges
+from cdm_envs.envs.bandit.shared import bandit_assumptions, edges
+from cdm_envs.envs.coins import clipped, toss
 from cdm_envs.envs.dials import Overlap
 
 _MEAN = 210.0
@@ -79,7 +80,7 @@ class KangSchafer(Model):
     def behave(self, state: Array, t: int, noise: int) -> tuple[int, float]:
         z = state[-4:]
         chance = 1 / (1 + math.exp(z[0] - 0.5 * z[1] + 0.25 * z[2] + 0.1 * z[3]))
-        return coin(chance, self.overlap, uniform(noise, 0))
+        return toss(noise, clipped(chance, self.overlap))
 
     def step(self, state: Array, action: int, t: int, noise: int) -> tuple[float, bool]:
         return _mean_outcome(state[-4:]) + normal(noise, 0), True

@@ -22,10 +22,10 @@ from cdm_envs.core.role import Role
 from cdm_envs.envs.bandit.shared import (
     bandit_assumptions,
     change_of_action,
-    coin,
     conditional_effects,
     edges,
 )
+from cdm_envs.envs.coins import clipped, toss
 from cdm_envs.envs.dials import Confounding, Overlap
 
 _PILOT_ROWS = 20_000
@@ -155,7 +155,7 @@ class Mediation(Model):
         for node in range(self.confounders):
             logit += self.equations.steering[node] * state[node]
         logit += self.confounding * (2 * state[-1] - logit)
-        return coin(1 / (1 + math.exp(-logit)), self.overlap, uniform(noise, 0))
+        return toss(noise, clipped(1 / (1 + math.exp(-logit)), self.overlap))
 
     def step(self, state: Array, action: int, t: int, noise: int) -> tuple[float, bool]:
         return _respond(self.equations, state, action, action, noise), True

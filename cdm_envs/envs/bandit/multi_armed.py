@@ -22,9 +22,9 @@ from cdm_envs.envs.bandit.shared import (
     blind_probabilities,
     edges,
     favour,
-    normal_cdf,
 )
-from cdm_envs.envs.dials import Confounding, checked_overlap, drift_at
+from cdm_envs.envs.closed_forms import normal_cdf
+from cdm_envs.envs.dials import Confounding, checked_overlap, drift_at, optional_overlap
 
 
 class Arms(NamedTuple):
@@ -82,18 +82,13 @@ class MultiArmedBandit(Rounds):
     noise: float = parameter(1.0, "Standard deviation of Gaussian rewards.", 0, 1000)
     task_spread: float = parameter(0.0, "Standard deviation of a task's hidden offsets.", 0, 100)
     features: int = parameter(0, "Number of observed features of a task.", 0, 100)
-    overlap: float | None = parameter(
-        None,
-        "Smallest probability that the logging policy gives an action; 0.5/actions if unset.",
-        0,
-        0.5,
-    )
+    overlap: float | None = optional_overlap("0.5/actions")
     confounding: Confounding = 0.0
     instance: Instance = 0
 
     @model_validator(mode="after")
     def _parameters_fit(self) -> Self:
-        checked_overlap(self.floor, self.actions)
+        checked_overlap(self.least_chance, self.actions)
         if self.means is not None:
             if len(self.means) != self.actions:
                 raise InputError(f"there are {len(self.means)} means, but actions={self.actions}")
@@ -106,7 +101,7 @@ class MultiArmedBandit(Rounds):
         return self
 
     @property
-    def floor(self) -> float:
+    def least_chance(self) -> float:
         return 0.5 / self.actions if self.overlap is None else self.overlap
 
     @cached_property
@@ -148,10 +143,10 @@ class MultiArmedBandit(Rounds):
                 if state[first + arm] > state[first + informed]:
                     informed = arm
         favoured = informed if uniform(noise, 1) < self.confounding else self.favourite
-        arm = favour(favoured, self.actions, self.floor, uniform(noise, 0))
+        arm = favour(favoured, self.actions, self.least_chance, uniform(noise, 0))
         liking = self.confounding * (arm == informed)
         liking += (1 - self.confounding) * (arm == self.favourite)
-        return arm, self.floor + (1 - self.actions * self.floor) * liking
+        return arm, self.least_chance + (1 - self.actions * self.least_chance) * liking
 
     def step(self, state: Array, action: int, t: int, noise: int) -> tuple[float, bool]:
         drifted = drift_at(t, self.drift, self.change_point, self.horizon) if self.drift else 0.0
@@ -165,7 +160,7 @@ class MultiArmedBandit(Rounds):
         return 1.0 * (score + luck > 0) if self.arms.bernoulli else score + self.noise * luck, False
 
     def hides_propensity(self) -> bool:
-        return self.confounding > 0 and not math.isclose(self.floor * self.actions, 1)
+        return self.confounding > 0 and not math.isclose(self.least_chance * self.actions, 1)
 
     def assumptions(self) -> frozenset[Assumption]:
         straight = self.reward == "gaussian" or not self.features
@@ -173,7 +168,7 @@ class MultiArmedBandit(Rounds):
             randomised=self.horizon == 1,
             linear=straight and not self.drift,
             logistic=self.reward == "bernoulli" and not (self.features or self.drift),
-            overlap=self.floor > 0,
+            overlap=self.least_chance > 0,
             confounded=self.hides_propensity(),
             drifting=self.drift > 0,
             markov=not self.task_spread,

@@ -17,13 +17,11 @@ from cdm_envs.core.role import Role
 from cdm_envs.envs.bandit.shared import (
     bandit_assumptions,
     change_of_action,
-    coin,
     conditional_effects,
     edges,
-    normal_cdf,
-    normal_quadrature,
 )
-from cdm_envs.envs.closed_forms import mean_positive_part
+from cdm_envs.envs.closed_forms import mean_positive_part, normal_cdf, normal_quadrature
+from cdm_envs.envs.coins import clipped, toss
 from cdm_envs.envs.dials import Confounding, Overlap
 
 A, B, C, D = range(4)
@@ -106,7 +104,7 @@ class NieWager(Model):
         chance = _propensity(self.design, state)
         if self.confounding:
             chance += self.confounding * (normal_cdf(state[-1]) - chance)
-        return coin(chance, self.overlap, uniform(noise, 0))
+        return toss(noise, clipped(chance, self.overlap))
 
     def step(self, state: Array, action: int, t: int, noise: int) -> tuple[float, bool]:
         return _mean_reward(self.design, state, action) + self.noise * state[-1], True

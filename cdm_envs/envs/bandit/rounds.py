@@ -9,8 +9,7 @@ from cdm_envs.core.arrays import Array
 from cdm_envs.core.errors import InputError
 from cdm_envs.core.model import Model, parameter
 from cdm_envs.core.role import Role
-from cdm_envs.envs.closed_forms import geometric_sum
-from cdm_envs.envs.dials import ChangePoint, Drift, check_change_point, drift_at
+from cdm_envs.envs.dials import ChangePoint, Drift, check_change_point, drift_phases
 
 
 class Rounds(Model):
@@ -35,16 +34,9 @@ class Rounds(Model):
     def hidden_given(self, states: Array, rng: np.random.Generator) -> Array | None:
         return states if Role.HIDDEN in self.variables().values() else None
 
-    def drift_by_round(self) -> Array:
-        return drift_at(np.arange(self.horizon), self.drift, self.change_point, self.horizon)
-
     def phases(self, gamma: float, horizon: float) -> list[tuple[float, float]]:
         """Each extent of drift that a question meets, with its rounds' discounted count."""
-        counts = gamma ** np.arange(min(horizon, self.horizon), dtype=float)
-        if horizon > self.horizon:
-            counts[-1] += gamma**self.horizon * geometric_sum(gamma, horizon - self.horizon)
-        extents, phase = np.unique(self.drift_by_round()[: len(counts)], return_inverse=True)
-        return list(zip(extents, np.bincount(phase, counts), strict=True))
+        return list(zip(*drift_phases(self, gamma, horizon), strict=True))
 
     def drift_edges(self) -> list[tuple[str, str]]:
         return [("t", "reward")] if self.drift else []

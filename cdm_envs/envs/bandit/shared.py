@@ -1,6 +1,5 @@
 """What several bandits have in common."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,16 +13,6 @@ from cdm_envs.core.model import Model
 from cdm_envs.core.policies import Always
 from cdm_envs.core.policy import Policy, Seen
 from cdm_envs.core.spaces import Spaces
-
-
-def normal_cdf(z: float) -> float:
-    return math.erfc(-z / math.sqrt(2)) / 2
-
-
-def normal_quadrature() -> tuple[Array, Array]:
-    """Nodes and weights that give the mean of a smooth function of a standard normal."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(200)
-    return nodes, weights / weights.sum()
 
 
 def bandit_assumptions(
@@ -51,13 +40,6 @@ def bandit_assumptions(
 def edges(causes: Sequence[str], *effects: str) -> list[tuple[str, str]]:
     """An edge from each cause to each effect."""
     return [(cause, effect) for cause in causes for effect in effects]
-
-
-def coin(chance: float, overlap: float, draw: float) -> tuple[int, float]:
-    """Action 1 with this chance, clipped to leave each action ``overlap``; and its propensity."""
-    chance = min(max(chance, overlap), 1 - overlap)
-    action = int(draw < chance)
-    return action, action * chance + (1 - action) * (1 - chance)
 
 
 def fixed_action(policy: Always, spaces: Spaces) -> Array:

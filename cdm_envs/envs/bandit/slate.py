@@ -93,7 +93,7 @@ class Slate(Rounds):
 
     @model_validator(mode="after")
     def _parameters_fit(self) -> Self:
-        checked_overlap(self.floor, self.items)
+        checked_overlap(self.least_chance, self.items)
         if self.size > self.items:
             raise InputError(f"size={self.size} is more than the {self.items} items")
         given = self.attractions
@@ -104,7 +104,7 @@ class Slate(Rounds):
         return self
 
     @property
-    def floor(self) -> float:
+    def least_chance(self) -> float:
         return 0.5 / self.items if self.overlap is None else self.overlap
 
     @cached_property
@@ -120,7 +120,7 @@ class Slate(Rounds):
         """The logging policy's probability of each item, in any slot."""
         attractions = self.stock.appeals
         liking = np.square(attractions - attractions.min()) + 1e-12
-        return with_overlap(liking / liking.sum(), self.floor)
+        return with_overlap(liking / liking.sum(), self.least_chance)
 
     def best_slate(self, drifted: float = 0.0) -> Array:
         attractions = towards_next(self.stock.appeals, drifted)
@@ -139,7 +139,8 @@ class Slate(Rounds):
     @cached_property
     def best_means(self) -> Array:
         """The best list's mean reward in each round."""
-        extents, phase = np.unique(self.drift_by_round(), return_inverse=True)
+        drifted = drift_at(np.arange(self.horizon), self.drift, self.change_point, self.horizon)
+        extents, phase = np.unique(drifted, return_inverse=True)
         return np.array([_mean_reward(self.stock, self.best_slate(w), w) for w in extents])[phase]
 
     def variables(self) -> dict[str, Role]:
@@ -198,7 +199,7 @@ class Slate(Rounds):
         held = bandit_assumptions(
             randomised=self.horizon == 1,
             linear=not self.drift,
-            overlap=self.floor > 0,
+            overlap=self.least_chance > 0,
             drifting=self.drift > 0,
         )
         return held | responses

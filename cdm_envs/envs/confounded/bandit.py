@@ -12,6 +12,7 @@ from cdm_envs.core.noise import normal, uniform
 from cdm_envs.core.policy import Policy
 from cdm_envs.core.question import Question
 from cdm_envs.core.role import Role
+from cdm_envs.envs.coins import coin, toss
 from cdm_envs.envs.confounded.additive import AdditiveModel
 from cdm_envs.envs.confounded.routes import (
     BYPASS,
@@ -20,11 +21,9 @@ from cdm_envs.envs.confounded.routes import (
     UPTAKE,
     Switch,
     chance_of_treating,
-    coin,
     draw_situation,
     logged_as,
     mediate,
-    toss,
 )
 
 EXPERIMENT, SURROGATE = -7, -6

@@ -9,16 +9,15 @@ from cdm_envs.core.noise import normal
 from cdm_envs.core.policy import Policy
 from cdm_envs.core.role import Role
 from cdm_envs.envs.closed_forms import geometric_sum, mean_positive_part
+from cdm_envs.envs.coins import coin, toss
 from cdm_envs.envs.confounded.additive import AdditiveModel
 from cdm_envs.envs.confounded.routes import (
     CONFOUNDER,
     INSTRUMENT,
     UPTAKE,
     chance_of_treating,
-    coin,
     draw_situation,
     mediate,
-    toss,
 )
 
 HEALTH, MARKER = range(2)

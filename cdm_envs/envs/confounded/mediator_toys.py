@@ -12,7 +12,7 @@ from cdm_envs.core.model import Gamma, Horizon, Model, parameter
 from cdm_envs.core.noise import normal
 from cdm_envs.core.role import Role
 from cdm_envs.envs.closed_forms import expit
-from cdm_envs.envs.confounded.routes import coin, toss
+from cdm_envs.envs.coins import coin, toss
 from cdm_envs.envs.dials import Confounding
 from cdm_envs.envs.finite import FiniteModel
 from cdm_envs.envs.tables import Outcomes, Situations, Tables

@@ -7,8 +7,8 @@ from cdm_envs.core.assumption import STANDARD, Assumption
 from cdm_envs.core.model import Model, parameter
 from cdm_envs.core.policy import Policy
 from cdm_envs.core.role import Role
+from cdm_envs.envs.coins import coin, toss
 from cdm_envs.envs.confounded.bandit import MEAN_SIZE_OF_GAIN, draw_covariates, mean_reward
-from cdm_envs.envs.confounded.routes import coin, toss
 from cdm_envs.envs.dials import Confounding
 
 CONFOUNDER, TREATMENT = 2, 3

@@ -9,8 +9,8 @@ from pydantic import BeforeValidator
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import ODDS_RATIO, Assumption
 from cdm_envs.core.model import Model, parameter
-from cdm_envs.core.noise import uniform
 from cdm_envs.core.role import Role
+from cdm_envs.envs.coins import coin, reading
 from cdm_envs.envs.dials import Confounding, Overlap
 
 MEDIATOR_AGREES, PROXY_AGREES = 0.8, 0.85
@@ -72,20 +72,6 @@ def chance_of_treating(rule: Assignment, confounder: Any, instrument: Any, habit
     rarest action has exactly ``overlap``."""
     urge = rule.follows * (2 * confounder - 1) + rule.nudged * (2 * instrument - 1)
     return 0.5 + (0.5 - rule.overlap) * (urge + (1 - rule.follows - rule.nudged) * habit)
-
-
-def coin(noise: int, slot: int, chance: float) -> int:
-    return 1 if uniform(noise, slot) < chance else 0
-
-
-def reading(noise: int, slot: int, of: float, chance: float) -> float:
-    """A binary variable that equals another with this chance."""
-    return coin(noise, slot, chance if of else 1 - chance)
-
-
-def toss(noise: int, chance: float) -> tuple[int, float]:
-    """A binary action, and its probability."""
-    return (1, chance) if coin(noise, 0, chance) else (0, 1 - chance)
 
 
 def draw_situation(state: Array, noise: int, lean: float, copied: float) -> None:

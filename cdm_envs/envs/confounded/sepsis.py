@@ -10,12 +10,11 @@ from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.role import Role
 from cdm_envs.envs.dials import Confounding, with_overlap
 from cdm_envs.envs.mdp import sepsis
-from cdm_envs.envs.mdp.sepsis import ACTIONS, FACTORS, LEVELS, STATES, Sepsis
-from cdm_envs.envs.tables import Situations, Tables
+from cdm_envs.envs.mdp.sepsis import ACTIONS, FACTORS, LEVELS, Sepsis
+from cdm_envs.envs.tables import Tables
 
 UNCHARTED = ("diabetic", "glucose")
-CHARTED = {name: size for name, size in FACTORS.items() if name not in UNCHARTED}
-CHART = np.ravel_multi_index([LEVELS[name] for name in CHARTED], [*CHARTED.values()])
+CHART = sepsis.charts(UNCHARTED)
 """Each state's observation."""
 
 
@@ -51,14 +50,11 @@ class ConfoundedSepsis(Sepsis):
 
     confounding: Confounding = 1.0
 
-    factors: ClassVar[dict[str, int]] = CHARTED
+    factors: ClassVar[dict[str, int]] = sepsis.charted(UNCHARTED)
 
     def build_tables(self) -> Tables:
-        hidden = {name: LEVELS[name] for name in UNCHARTED}
-        situations = Situations(state=np.arange(STATES), observation=CHART, columns=hidden)
         chosen = self.confounding * sepsis.physician() + (1 - self.confounding) * guesswork()[CHART]
-        behaviour = with_overlap(chosen, self.overlap)
-        return Tables(sepsis.initial(), behaviour, sepsis.outcomes(), situations)
+        return sepsis.tables_hiding(UNCHARTED, with_overlap(chosen, self.overlap))
 
     def roles(self) -> dict[str, Role]:
         return dict.fromkeys(UNCHARTED, Role.HIDDEN)

@@ -12,7 +12,7 @@ from cdm_envs.core.noise import normal
 from cdm_envs.core.policy import Policy
 from cdm_envs.core.role import Role
 from cdm_envs.envs.closed_forms import expit, final_discount, mean_positive_part
-from cdm_envs.envs.confounded.routes import toss
+from cdm_envs.envs.coins import toss
 
 STAGE, FIRST, TREATED, SECOND = range(4)
 MEAN, GROWTH, SCATTER = 450.0, 1.25, 60.0

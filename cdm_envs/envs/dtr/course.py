@@ -12,14 +12,12 @@ from cdm_envs.core.noise import normal
 from cdm_envs.core.policy import Policy
 from cdm_envs.core.role import Role
 from cdm_envs.envs.closed_forms import expit, final_discount, mean_positive_part
+from cdm_envs.envs.coins import coin, reading, toss
 from cdm_envs.envs.confounded.routes import (
     Assignment,
     Switch,
     chance_of_treating,
-    coin,
     logged_as,
-    reading,
-    toss,
 )
 from cdm_envs.envs.dials import Confounding, Overlap
 

@@ -13,7 +13,7 @@ from cdm_envs.core.noise import normal
 from cdm_envs.core.policy import Policy, Seen
 from cdm_envs.core.role import Role
 from cdm_envs.envs.closed_forms import expit, final_discount
-from cdm_envs.envs.confounded.routes import coin, toss
+from cdm_envs.envs.coins import coin, toss
 
 STAGE, O1, A1, O2 = range(4)
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import expit, ndtr
+from scipy.special import expit
 
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
@@ -19,6 +19,7 @@ from cdm_envs.core.policy import Policy
 from cdm_envs.core.question import Question
 from cdm_envs.core.role import Role
 from cdm_envs.envs import dials
+from cdm_envs.envs.closed_forms import mean_positive_part, normal_quadrature
 
 PERIOD, SIZE, EXPOSURE, LEVEL, TREND_LOADING, SHOCK_LOADING = range(6)
 _BY_SIZE = 0.5
@@ -185,16 +186,15 @@ class Panel(Model):
         return self._value(effects, gamma, horizon)
 
     def exact_optimum(self, gamma: float, horizon: float) -> float | None:
-        z = 1 / _BY_SIZE
-        positive_part = ndtr(z) + _BY_SIZE * math.exp(-z * z / 2) / math.sqrt(2 * math.pi)
-        return self._value(positive_part * _effect(0, np.arange(self.horizon)), gamma, horizon)
+        effects = mean_positive_part(1, _BY_SIZE) * _effect(0, np.arange(self.horizon))
+        return self._value(effects, gamma, horizon)
 
     def exact_answer(self, question: Question) -> float | Array | None:
         if not isinstance(question, EffectOnTreated | EventStudy):
             return None
         # Adoption depends on one normal score, in which the mean size is linear.
         variance = _BY_SIZE**2 + self.confounding**2 * (1 + self.divergence**2)
-        nodes, weights = np.polynomial.hermite_e.hermegauss(100)
+        nodes, weights = normal_quadrature()
         score, since = nodes * math.sqrt(variance), np.arange(self.horizon - self.horizon // 2)
         # A unit is seen e periods after adoption unless it waits through all but the last e.
         seen = weights * (1 - expit(-score) ** (1 - since[:, None] / len(since)))

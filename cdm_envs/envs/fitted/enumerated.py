@@ -1,16 +1,15 @@
 """The equations, dials and exact truth of a model whose states are enumerated in a ``Fit``."""
 
-import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import STANDARD, Assumption
 from cdm_envs.core.effects import ActionValues, AtStates, ConditionalEffect, EffectOnTreated
-from cdm_envs.core.errors import InputError, NotApplicable
+from cdm_envs.core.errors import NotApplicable
 from cdm_envs.core.model import Model, parameter
 from cdm_envs.core.noise import uniform
 from cdm_envs.core.policies import LoggingPolicy
@@ -19,30 +18,14 @@ from cdm_envs.core.question import Question
 from cdm_envs.core.role import Role
 from cdm_envs.core.sampling import pick
 from cdm_envs.core.spaces import Spaces
-from cdm_envs.envs.dials import Confounding, checked_overlap
-from cdm_envs.envs.fitted.tables import Fit, Moves
-from cdm_envs.envs.lottery import Lottery, draw, lottery
+from cdm_envs.envs.closed_forms import steps_that_matter
+from cdm_envs.envs.dials import Confounding, optional_overlap
+from cdm_envs.envs.fitted.laws import Laws, laws_of, mean_next_values, tempered
+from cdm_envs.envs.fitted.tables import Fit
+from cdm_envs.envs.lottery import draw
 
 ROW, LUCK = -2, -1
 _MOST_WORK = 2e9
-
-
-class Laws(NamedTuple):
-    """A fit with the dials applied, as the equations read it."""
-
-    observations: Array
-    first_states: Array
-    initial: Lottery
-    behaviour: Array
-    """``[states, 2, actions]``: given bad luck, and given good."""
-    levels: Array
-    level_chances: Array
-    shifts: Array
-    mean_rewards: Array
-    moves: Moves
-    shares: Array
-    obeyed: float
-    """The chance that the move follows the action taken, and not one drawn by ``shares``."""
 
 
 def _enter(laws: Laws, state: Array, row: int, luck: float) -> None:
@@ -57,12 +40,7 @@ class Enumerated(Model):
     effect: float = parameter(
         1.0, "Multiplies the differences between actions; at 0 no action matters.", 0, 100
     )
-    overlap: float | None = parameter(
-        None,
-        "Smallest probability that the logging policy gives an action; as fitted if unset.",
-        0,
-        0.5,
-    )
+    overlap: float | None = optional_overlap("as fitted")
     confounding: Confounding = 0.0
 
     @property
@@ -81,35 +59,11 @@ class Enumerated(Model):
     def assignment(self) -> Array:
         """``[states, actions]`` chances of the logging policy, given what is observed."""
         fitted = self.tables.assignment
-        return fitted if self.overlap is None else _tempered(fitted, self.overlap)
+        return fitted if self.overlap is None else tempered(fitted, self.overlap)
 
     @cached_property
     def laws(self) -> Laws:
-        fit, chances = self.tables, self.assignment
-        # Luck tilts the choice towards later actions, and leaves its law given the state alone.
-        ranks = np.linspace(0, 1, chances.shape[1])
-        tilt = self.confounding * chances * (ranks - (chances @ ranks)[:, None])
-        level_chances = np.maximum(self._scaled(fit.level_chances), 0)
-        level_chances /= level_chances.sum(axis=2, keepdims=True)
-        shifts, firsts = self._scaled(fit.shifts), np.flatnonzero(fit.initial)
-        return Laws(
-            observations=fit.observations,
-            first_states=firsts,
-            initial=lottery(np.zeros(len(firsts), np.int64), fit.initial[firsts]),
-            behaviour=np.stack([chances - tilt, chances + tilt], axis=1),
-            levels=fit.levels,
-            level_chances=level_chances,
-            shifts=shifts,
-            mean_rewards=shifts + level_chances @ fit.levels,
-            moves=fit.moves,
-            shares=fit.shares,
-            obeyed=min(self.effect, 1.0),
-        )
-
-    def _scaled(self, by_action: Array, effect: float | None = None) -> Array:
-        average = np.average(by_action, axis=1, weights=self.tables.shares, keepdims=True)
-        factor = self.effect if effect is None else effect
-        return np.ascontiguousarray(average + factor * (by_action - average))
+        return laws_of(self.tables, self.assignment, self.effect, self.confounding)
 
     def variables(self) -> dict[str, Role]:
         variables = dict.fromkeys(self.spaces.observed, Role.OBSERVED)
@@ -250,8 +204,8 @@ class Enumerated(Model):
         laws, fit = self.laws, self.tables
         if fit.stages is not None:
             horizon = min(horizon, len(fit.stages) - 1)
-        elif gamma < 1:
-            horizon = min(horizon, math.ceil(math.log(1e-15) / math.log(gamma or 1e-15)))
+        else:
+            horizon = steps_that_matter(gamma, horizon)
         too_long = fit.stages is None and horizon * (len(fit.moves.ended) + 1e4) > _MOST_WORK
         if too_long or (policy is not None and policy.has_memory and horizon > 1):
             return None
@@ -260,7 +214,7 @@ class Enumerated(Model):
             rows = self._rows(t)
             q = laws.mean_rewards[rows]
             if t + 1 < horizon:
-                q = q + gamma * self._expected(values, rows)
+                q = q + gamma * mean_next_values(laws, values, rows)
             values[rows] = q.max(axis=1) if chances is None else (chances * q).sum(axis=1)
         return q, values[rows]
 
@@ -270,36 +224,3 @@ class Enumerated(Model):
             if policy is not None and (chances is None or policy.timed or self.ends_at_horizon):
                 chances = self._chances(policy, t)
             yield t, chances
-
-    def _expected(self, values: Array, rows: slice) -> Array:
-        """``[states, actions]`` means of the next state's value, which is 0 after an ending."""
-        moves, level_chances = self.laws.moves, self.laws.level_chances[rows]
-        each = level_chances[0].size
-        starts = moves.starts[rows.start * each : rows.stop * each + 1]
-        outcomes = slice(starts[0], starts[-1])
-        reached = values[moves.successors[outcomes]] * ~moves.ended[outcomes]
-        by_cell = np.add.reduceat(reached, starts[:-1] - starts[0]) / np.diff(starts)
-        mixed = self._scaled(by_cell.reshape(level_chances.shape), self.laws.obeyed)
-        return (level_chances * mixed).sum(axis=2)
-
-
-def _tempered(chances: Array, overlap: float) -> Array:
-    """The chances raised to the power that makes the least of them ``overlap``. Zeros stay."""
-    from scipy.optimize import brentq
-
-    if checked_overlap(overlap, chances.shape[1]) == 0:
-        return np.eye(chances.shape[1])[chances.argmax(axis=1)]
-    ratios, possible = chances / chances.max(axis=1, keepdims=True), chances > 0
-
-    def raised(power: float) -> Array:
-        weights = possible * ratios**power
-        return weights / weights.sum(axis=1, keepdims=True)
-
-    def excess(power: float) -> float:
-        return raised(power)[possible].min() - overlap
-
-    if excess(0) <= 1e-12:
-        return raised(0)
-    if excess(1e6) > 0:
-        raise InputError("the logging policy favours no action, so its overlap cannot be lowered")
-    return raised(brentq(excess, 0, 1e6, xtol=1e-14, maxiter=500))

@@ -12,6 +12,7 @@ from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.errors import InputError
 from cdm_envs.core.model import Horizon, parameter
 from cdm_envs.core.noise import normal, uniform
+from cdm_envs.core.policies import as_policy
 from cdm_envs.core.role import Role
 from cdm_envs.envs import dials
 from cdm_envs.envs.dials import drift_at
@@ -217,8 +218,8 @@ class RideSharing(NetworkModel):
         return edges + [*others, ("neighbours' riders", "demand")] * (self.interference > 0)
 
     def policies(self) -> dict[str, Any]:
-        return {"shortage": _in_shortage, **high_and_low()}
+        return {"shortage": as_policy(shortage), **high_and_low()}
 
 
-def _in_shortage(observations: Array) -> Array:
+def shortage(observations: Array) -> Array:
     return (observations[:, RIDERS] > 2 * observations[:, DRIVERS]).astype(np.int64)

@@ -16,11 +16,9 @@ from cdm_envs.core.noise import normal, uniform
 from cdm_envs.core.policy import Policy, Seen
 from cdm_envs.core.question import Question
 from cdm_envs.core.role import Role
-from cdm_envs.core.spillover import UnitEffect
 from cdm_envs.envs import dials
-from cdm_envs.envs.closed_forms import geometric_sum
 from cdm_envs.envs.dials import drift_at
-from cdm_envs.envs.interference.networks import NetworkModel, high_and_low
+from cdm_envs.envs.interference.networks import NetworkModel, high_and_low, sum_of_arms
 
 RISK, BENEFIT, REACH, LUCK, ACTION, CHANCE, REWARD, MEAN, BEST = range(9)
 
@@ -173,33 +171,26 @@ class Interference(NetworkModel):
         }
 
     def _discounted_strengths(self, gamma: float, horizon: float) -> Array:
-        """Each step's strength times its discount, with all that follow the model's own last step
-        as one."""
-        steps = np.arange(min(horizon, self.horizon))
-        weights = float(gamma) ** steps
-        weights[-1] *= geometric_sum(gamma, horizon - steps[-1])
-        return weights * _strength(steps, self.drift, self.change_point, self.horizon)
+        """The strength in each phase of the drift, times its steps' discounted count."""
+        extents, counts = dials.drift_phases(self, gamma, horizon)
+        return counts * (1 - 2 * extents)
 
-    def _value(self, own: float, others: float, gamma: float, horizon: float) -> float:
-        """The value when a unit, and each of the others, is treated with these chances."""
-        c = self.coefficients
-        gain = own * c.direct + others * c.spillover * c.reach.mean()
+    def _value(self, policy: Policy, own: int | None, gamma: float, horizon: float) -> float | None:
+        """The policy's value, or that of taking action ``own`` among units that follow it."""
+        chances, c = policy.constant_probabilities(self.spaces), self.coefficients
+        if chances is None:
+            return None
+        direct = c.direct * (chances[1] if own is None else own)
+        gain = direct + chances[1] * c.spillover * c.reach.mean()
         return float(gain * self._discounted_strengths(gamma, horizon).sum())
 
     def exact_value(self, policy: Policy, gamma: float, horizon: float) -> float | None:
-        chances = policy.constant_probabilities(self.spaces)
-        return None if chances is None else self._value(chances[1], chances[1], gamma, horizon)
+        return self._value(policy, None, gamma, horizon)
 
     def exact_answer(self, question: Question) -> float | None:
-        if not isinstance(question, UnitEffect):
-            return None
-        total = 0.0
-        for weight, own, others in question.arms():
-            chances = others.constant_probabilities(self.spaces)
-            if chances is None:
-                return None
-            total += weight * self._value(own, chances[1], *question.timing(self))
-        return total
+        return sum_of_arms(
+            question, lambda others, own: self._value(others, own, *question.timing(self))
+        )
 
     def exact_optimum(self, gamma: float, horizon: float) -> float | None:
         # The total reward is a sum of each treated unit's gain, which is normal. Take each gain's

@@ -13,13 +13,12 @@ from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.errors import InputError
 from cdm_envs.core.model import ROUND_MEANS, Model, parameter
 from cdm_envs.core.noise import uniform
-from cdm_envs.core.policies import LoggingPolicy
+from cdm_envs.core.policies import LoggingPolicy, as_policy
 from cdm_envs.core.policy import Policy, Seen
 from cdm_envs.core.question import Question
 from cdm_envs.core.role import Role
-from cdm_envs.core.spillover import UnitEffect
 from cdm_envs.envs import dials
-from cdm_envs.envs.interference.networks import cliques, high_and_low
+from cdm_envs.envs.interference.networks import cliques, high_and_low, sum_of_arms
 
 FRAIL, SIZE, CLUSTER, COVERAGE, CAUTIOUS, ACTION, CHANCE, REWARD, MEAN, BEST = range(10)
 _RISKS = np.array([0.25, 0.65])
@@ -35,7 +34,7 @@ def _passed_on(interference: float, size: Any) -> Any:
     return np.exp(-_HERD * interference / np.maximum(size - 1, 1))
 
 
-def _the_frail(observations: Array) -> Array:
+def frail(observations: Array) -> Array:
     return observations[:, FRAIL].astype(np.int64)
 
 
@@ -154,7 +153,7 @@ class Vaccination(Model):
         return edges + [("others' actions", "reward")] * (self.interference > 0)
 
     def policies(self) -> dict[str, Any]:
-        return {**high_and_low(), "frail": _the_frail}
+        return {**high_and_low(), "frail": as_policy(frail)}
 
     @property
     def _sizes(self) -> list[tuple[int, float]]:
@@ -182,15 +181,7 @@ class Vaccination(Model):
         return self._value(policy)
 
     def exact_answer(self, question: Question) -> float | None:
-        if not isinstance(question, UnitEffect):
-            return None
-        total = 0.0
-        for weight, own, others in question.arms():
-            value = self._value(others, own)
-            if value is None:
-                return None
-            total += weight * value
-        return total
+        return sum_of_arms(question, self._value)
 
     @cached_property
     def best_rewards(self) -> Array:

@@ -7,9 +7,16 @@ import numpy as np
 
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
-from cdm_envs.core.model import Gamma, Horizon, parameter
+from cdm_envs.core.model import Gamma, Horizon
 from cdm_envs.core.planning import greedy, policy_iteration
-from cdm_envs.envs.dials import ChangePoint, Drift, mdp_assumptions, mdp_graph, with_overlap
+from cdm_envs.envs.dials import (
+    ChangePoint,
+    Drift,
+    mdp_assumptions,
+    mdp_graph,
+    overlap_among,
+    with_overlap,
+)
 from cdm_envs.envs.finite import FiniteModel
 from cdm_envs.envs.table_dials import with_drift
 from cdm_envs.envs.tables import Outcomes, Tables
@@ -50,9 +57,7 @@ class Gridworld(FiniteModel):
     Truth is exact, by dynamic programming.
     """
 
-    overlap: float = parameter(
-        0.2, "Smallest probability that the logging policy gives an action.", 0, 1 / ACTIONS
-    )
+    overlap: float = overlap_among(ACTIONS, default=0.2)
     drift: Drift = 0.0
     change_point: ChangePoint = 0
     horizon: Horizon = 20

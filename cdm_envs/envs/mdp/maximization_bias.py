@@ -11,7 +11,7 @@ from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.errors import InputError
 from cdm_envs.core.model import Gamma, Horizon, parameter
 from cdm_envs.core.spaces import Spaces
-from cdm_envs.envs.dials import checked_overlap, mdp_assumptions, with_overlap
+from cdm_envs.envs.dials import checked_overlap, mdp_assumptions, optional_overlap, with_overlap
 from cdm_envs.envs.finite import FiniteModel
 from cdm_envs.envs.tables import Outcomes, Tables
 
@@ -33,12 +33,7 @@ class MaximizationBias(FiniteModel):
 
     actions: int = parameter(10, "Number of actions, which must be even.", 2, 1000)
     noise: float = parameter(1.0, "Standard deviation of the reward in state 1.", 0, 1000)
-    overlap: float | None = parameter(
-        None,
-        "Smallest probability that the logging policy gives an action; 0.5/actions if unset.",
-        0,
-        0.5,
-    )
+    overlap: float | None = optional_overlap("0.5/actions")
     horizon: Horizon = 2
     gamma: Gamma = 1.0
 
@@ -46,10 +41,11 @@ class MaximizationBias(FiniteModel):
     def _fits(self) -> Self:
         if self.actions % 2:
             raise InputError(f"actions must be even, so that half go left, not {self.actions}")
-        checked_overlap(self._overlap(), self.actions)
+        checked_overlap(self.least_chance, self.actions)
         return self
 
-    def _overlap(self) -> float:
+    @property
+    def least_chance(self) -> float:
         return 0.5 / self.actions if self.overlap is None else self.overlap
 
     @cached_property
@@ -67,10 +63,10 @@ class MaximizationBias(FiniteModel):
             reward_sd=self.noise * state,
             terminated=~left,
         )
-        return Tables(np.array([1, 0]), with_overlap(action == 0, self._overlap()), outcomes)
+        return Tables(np.array([1, 0]), with_overlap(action == 0, self.least_chance), outcomes)
 
     def assumptions(self) -> frozenset[Assumption]:
-        return mdp_assumptions(self._overlap(), self.actions, self.horizon)
+        return mdp_assumptions(self.least_chance, self.actions, self.horizon)
 
     def graph(self) -> list[tuple[str, str]]:
         return [("state", "reward"), ("state", "next_state"), ("action", "next_state")]

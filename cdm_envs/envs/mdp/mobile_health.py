@@ -9,10 +9,11 @@ from pydantic import model_validator
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.model import Gamma, Horizon, Model
-from cdm_envs.core.noise import normal, uniform
+from cdm_envs.core.noise import normal
 from cdm_envs.core.policy import Policy
 from cdm_envs.core.role import Role
 from cdm_envs.envs.closed_forms import geometric_sum
+from cdm_envs.envs.coins import toss
 from cdm_envs.envs.dials import (
     ChangePoint,
     Drift,
@@ -104,7 +105,7 @@ class MobileHealth(Model):
 
     def behave(self, state: Array, t: int, noise: int) -> tuple[int, float]:
         treats = 1 - self.overlap if _gain(state[0], state[1], _CARRY) > 0 else self.overlap
-        return (1, treats) if uniform(noise, 0) < treats else (0, 1 - treats)
+        return toss(noise, treats)
 
     def step(self, state: Array, action: int, t: int, noise: int) -> tuple[float, bool]:
         sign = 2 * action - 1

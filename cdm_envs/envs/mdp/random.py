@@ -17,6 +17,7 @@ from cdm_envs.envs.dials import (
     checked_overlap,
     mdp_assumptions,
     mdp_graph,
+    optional_overlap,
     with_overlap,
 )
 from cdm_envs.envs.finite import FiniteModel
@@ -43,12 +44,7 @@ class RandomMDP(FiniteModel):
     actions: int = parameter(3, "Number of actions.", 2, 1000)
     branching: int = parameter(3, "Successors drawn for each state and action.", 1, 10_000)
     noise: float = parameter(0.5, "Standard deviation of rewards.", 0, 1000)
-    overlap: float | None = parameter(
-        None,
-        "Smallest probability that the logging policy gives an action; 0.6/actions if unset.",
-        0,
-        0.5,
-    )
+    overlap: float | None = optional_overlap("0.6/actions")
     memory: Memory = 0.0
     drift: Drift = 0.0
     change_point: ChangePoint = 0
@@ -58,13 +54,14 @@ class RandomMDP(FiniteModel):
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        checked_overlap(self._overlap(), self.actions)
+        checked_overlap(self.least_chance, self.actions)
         check_change_point(self.change_point, self.horizon)
         if self.states * self.actions * self.branching > MOST_ENTRIES:
             raise InputError(f"states × actions × branching may be at most {MOST_ENTRIES:,}")
         return self
 
-    def _overlap(self) -> float:
+    @property
+    def least_chance(self) -> float:
         return 0.6 / self.actions if self.overlap is None else self.overlap
 
     def build_tables(self) -> Tables:
@@ -84,7 +81,7 @@ class RandomMDP(FiniteModel):
             )
         short_sighted = np.eye(self.actions)[first.reward[..., 0].argmax(axis=1)]
         initial = np.full(self.states, 1 / self.states)
-        tables = Tables(initial, with_overlap(short_sighted, self._overlap()), outcomes)
+        tables = Tables(initial, with_overlap(short_sighted, self.least_chance), outcomes)
         return with_memory(tables, self.memory)
 
     def _draw(self, rng: np.random.Generator) -> Outcomes:
@@ -100,7 +97,9 @@ class RandomMDP(FiniteModel):
         )
 
     def assumptions(self) -> frozenset[Assumption]:
-        return mdp_assumptions(self._overlap(), self.actions, self.horizon, self.memory, self.drift)
+        return mdp_assumptions(
+            self.least_chance, self.actions, self.horizon, self.memory, self.drift
+        )
 
     def graph(self) -> list[tuple[str, str]]:
         return mdp_graph(self.memory, self.drift)

@@ -7,11 +7,11 @@ import numpy as np
 
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
-from cdm_envs.core.model import Gamma, Horizon, parameter
+from cdm_envs.core.model import Gamma, Horizon
 from cdm_envs.core.planning import greedy, policy_iteration
-from cdm_envs.envs.dials import mdp_assumptions, with_overlap
+from cdm_envs.envs.dials import mdp_assumptions, overlap_among, with_overlap
 from cdm_envs.envs.finite import FiniteModel
-from cdm_envs.envs.tables import Outcomes, Tables
+from cdm_envs.envs.tables import Outcomes, Situations, Tables
 
 FACTORS = {
     "diabetic": 2,
@@ -105,6 +105,23 @@ def initial() -> Array:
     return chances / chances.sum()
 
 
+def charted(hidden: tuple[str, ...]) -> dict[str, int]:
+    """The factors of an observation that leaves these out."""
+    return {name: size for name, size in FACTORS.items() if name not in hidden}
+
+
+def charts(hidden: tuple[str, ...]) -> Array:
+    """Each state's observation, with these factors left out."""
+    shown = charted(hidden)
+    return np.ravel_multi_index([LEVELS[name] for name in shown], [*shown.values()])
+
+
+def tables_hiding(hidden: tuple[str, ...], behaviour: Array) -> Tables:
+    columns = {name: LEVELS[name] for name in hidden}
+    situations = Situations(state=np.arange(STATES), observation=charts(hidden), columns=columns)
+    return Tables(initial(), behaviour, outcomes(), situations)
+
+
 @cache
 def physician() -> Array:
     """The best action in each state at a discount of 0.99, as ``[state, action]`` indicators."""
@@ -128,9 +145,7 @@ class Sepsis(FiniteModel):
     Truth is exact, by dynamic programming.
     """
 
-    overlap: float = parameter(
-        0.05 / 7, "Smallest probability that the logging policy gives an action.", 0, 1 / ACTIONS
-    )
+    overlap: float = overlap_among(ACTIONS, default=0.05 / 7)
     horizon: Horizon = 20
     gamma: Gamma = 1.0
 

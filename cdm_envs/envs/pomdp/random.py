@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import model_validator
 
 from cdm_envs.core.model import Gamma, Horizon, Instance, parameter
-from cdm_envs.envs.dials import checked_overlap
+from cdm_envs.envs.dials import checked_overlap, optional_overlap
 from cdm_envs.envs.pomdp.proxied import HiddenChain, ProxiedPOMDP
 
 # Above a half, which keeps the chain's matrix invertible and so the past a complete proxy.
@@ -33,22 +33,18 @@ class RandomPOMDP(ProxiedPOMDP):
 
     states: int = parameter(3, "Number of hidden states, and of observations.", 2, 20)
     actions: int = parameter(2, "Number of actions.", 2, 10)
-    overlap: float | None = parameter(
-        None,
-        "Smallest probability that the logging policy gives an action; 0.4/actions if unset.",
-        0,
-        0.5,
-    )
+    overlap: float | None = optional_overlap("0.4/actions")
     horizon: Horizon = 5
     gamma: Gamma = 0.9
     instance: Instance = 0
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        checked_overlap(self._overlap(), self.actions)
+        checked_overlap(self.least_chance, self.actions)
         return self
 
-    def _overlap(self) -> float:
+    @property
+    def least_chance(self) -> float:
         return 0.4 / self.actions if self.overlap is None else self.overlap
 
     def chain(self) -> HiddenChain:
@@ -62,5 +58,5 @@ class RandomPOMDP(ProxiedPOMDP):
             rewards=np.broadcast_to([0.0, 1.0], (n, actions, 2)),
             reward_chances=np.stack([1 - pays, pays], axis=-1),
             favoured=best,
-            overlap=self._overlap(),
+            overlap=self.least_chance,
         )

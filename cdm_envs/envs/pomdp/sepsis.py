@@ -10,24 +10,14 @@ from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.model import Gamma, Horizon, parameter
 from cdm_envs.core.role import Role
-from cdm_envs.envs.dials import mdp_assumptions, with_overlap
+from cdm_envs.envs.dials import mdp_assumptions, overlap_among, with_overlap
 from cdm_envs.envs.finite import FiniteModel
 from cdm_envs.envs.mdp import sepsis
-from cdm_envs.envs.mdp.sepsis import ACTIONS, FACTORS, LEVELS, STATES
-from cdm_envs.envs.tables import Situations, Tables
+from cdm_envs.envs.mdp.sepsis import ACTIONS
+from cdm_envs.envs.tables import Tables
 
 _HIDDEN = {144: ("diabetic", "glucose"), 720: ("diabetic",)}
 _ROUNDS, _GAMMA = 8, 0.95
-
-
-def _shown(observations: int) -> dict[str, int]:
-    return {name: size for name, size in FACTORS.items() if name not in _HIDDEN[observations]}
-
-
-def _projection(observations: int) -> Array:
-    """Each state's observation."""
-    shown = _shown(observations)
-    return np.ravel_multi_index([LEVELS[name] for name in shown], [*shown.values()])
 
 
 @cache
@@ -37,7 +27,7 @@ def _physician(observations: int) -> Array:
     This is policy iteration, with action values averaged over the patients who look alike. Hidden
     states can make that cycle, so each round moves only part of the way.
     """
-    tables, seen = sepsis.Sepsis().tables, _projection(observations)
+    tables, seen = sepsis.Sepsis().tables, sepsis.charts(_HIDDEN[observations])
     chances = np.full((observations, ACTIONS), 1 / ACTIONS)
     for _ in range(_ROUNDS):
         chain = planning.mixing(chances[seen]) @ tables.moves
@@ -70,24 +60,17 @@ class SepsisPOMDP(FiniteModel):
     observations: Literal[144, 720] = parameter(
         144, "144 hides glucose and diabetes; 720, diabetes."
     )
-    overlap: float = parameter(
-        0.05 / 7, "Smallest probability that the logging policy gives an action.", 0, 1 / ACTIONS
-    )
+    overlap: float = overlap_among(ACTIONS, default=0.05 / 7)
     horizon: Horizon = 20
     gamma: Gamma = 1.0
 
     def observed_factors(self) -> dict[str, int]:
-        return _shown(self.observations)
+        return sepsis.charted(_HIDDEN[self.observations])
 
     def build_tables(self) -> Tables:
-        seen = _projection(self.observations)
-        situations = Situations(
-            state=np.arange(STATES),
-            observation=seen,
-            columns={name: LEVELS[name] for name in _HIDDEN[self.observations]},
-        )
-        behaviour = with_overlap(_physician(self.observations), self.overlap)[seen]
-        return Tables(sepsis.initial(), behaviour, sepsis.outcomes(), situations)
+        hidden, chances = _HIDDEN[self.observations], _physician(self.observations)
+        behaviour = with_overlap(chances, self.overlap)[sepsis.charts(hidden)]
+        return sepsis.tables_hiding(hidden, behaviour)
 
     def roles(self) -> dict[str, Role]:
         return dict.fromkeys(_HIDDEN[self.observations], Role.HIDDEN)

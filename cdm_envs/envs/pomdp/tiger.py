@@ -9,7 +9,7 @@ from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.model import Gamma, Horizon, parameter
 from cdm_envs.core.policy import Policy, Seen
 from cdm_envs.core.role import Role
-from cdm_envs.envs.dials import mdp_assumptions, with_overlap
+from cdm_envs.envs.dials import mdp_assumptions, overlap_among, with_overlap
 from cdm_envs.envs.finite import FiniteModel
 from cdm_envs.envs.tables import Outcomes, Situations, Tables
 
@@ -56,9 +56,7 @@ class Tiger(FiniteModel):
     observed: ClassVar[str] = "heard"
 
     accuracy: float = parameter(0.85, "Chance that listening names the right side.", 0.5, 1)
-    overlap: float = parameter(
-        0.25, "Smallest probability that the logging policy gives an action.", 0, 1 / 3
-    )
+    overlap: float = overlap_among(3, default=0.25)
     horizon: Horizon = 10
     gamma: Gamma = 0.95
 
