@@ -19,6 +19,7 @@ from cdm_envs.engine.compiler import kernel
 from cdm_envs.engine.episodes import chunks, run
 from cdm_envs.engine.lanes import Record
 from cdm_envs.envs.closed_forms import steps_that_matter
+from cdm_envs.truth.exact import row_maxima
 
 _CELLS_AT_ONCE = 2_000_000
 _MOST_STEPS = 1_000_000
@@ -109,27 +110,30 @@ def played_out(batch: Batch, policy: Policy, gamma: float, first: int | None = N
 
     Where Q* is known, the actions' gaps from the best stand in for the noisy rewards.
     """
-    model, units = batch.model, batch.model.unit_count
-    rows, totals = np.arange(len(batch.actions)), np.zeros(len(batch.actions))
-    memory = policy.first_memory(len(rows))
+    model, units, totals = batch.model, batch.model.unit_count, np.zeros(len(batch.actions))
+    # Until a lane ends, a slice spares gathering every array.
+    rows: slice | Array = slice(None)
+    memory = policy.first_memory(len(totals))
     for t in range(batch.horizon):
-        seen = Seen(model.spaces, batch.observations[rows], np.full(len(rows), t), memory)
+        shown = batch.observations[rows].copy()
+        seen = Seen(model.spaces, shown, np.full(len(shown), t), memory)
         actions, _ = policy.sample(seen, batch.policy_uniforms()[rows])
         if t == 0 and first is not None:
-            actions = np.full(len(rows), first)
+            actions = np.full(len(shown), first)
         if model.knows_action_values:
             q = action_values(model, batch.lanes.states[rows, 0], seen.t, gamma, batch.horizon)
-            totals[rows] += gamma**t * (q[np.arange(len(q)), actions] - (t and q.max(axis=1)))
+            totals[rows] += gamma**t * (q[np.arange(len(q)), actions] - (t and row_maxima(q)))
         batch.actions[rows] = actions
         batch.advance()
         if not model.knows_action_values:
             totals[rows] += gamma**t * batch.rewards[rows]
-        going = ~batch.lanes.over[rows // units]
+        going = ~batch.lanes.over.repeat(units)[rows]
         if not going.any():
             break
         if memory is not None:
-            memory = policy.remember(seen, actions, batch.rewards[rows])[going]
-        rows = rows[going]
+            memory = policy.remember(seen, actions, batch.rewards[rows].copy())[going]
+        if not going.all():
+            rows = np.arange(len(totals))[rows][going]
     return totals.reshape(-1, units).mean(axis=1)
 
 
@@ -166,7 +170,7 @@ def simulated_optimum(model: Model, gamma: float, horizon: Any, sampling: Sampli
 
     def terms(root: int, episodes: range) -> Array:
         states = begun(model, root, episodes).lanes.states[:, 0]
-        return action_values(model, states, np.zeros(len(states)), gamma, steps).max(axis=1)
+        return row_maxima(action_values(model, states, np.zeros(len(states)), gamma, steps))
 
     return sampling.mean(model, 1, terms)
 
