@@ -43,3 +43,6 @@ def test_is_described(env_id):
     assert all(field.description for field in type(model).model_fields.values())
     assert env.spec.to_json()
     assert cdm.truth(env, episodes=200).question
+    if not model.spaces.box:
+        with pytest.raises(cdm.InputError):
+            cdm.truth(env, cdm.Value(cdm.Always(model.spaces.actions)), episodes=2)

@@ -101,6 +101,7 @@ class KangSchafer(Model):
         return 0.0 if isinstance(question, EffectOnTreated) else None
 
     def exact_value(self, policy: Policy, gamma: float, horizon: float) -> float:
+        policy.constant_probabilities(self.spaces)  # Refuses an action that does not exist.
         return _MEAN
 
     def exact_optimum(self, gamma: float, horizon: float) -> float:
