@@ -39,14 +39,38 @@ class TabularMDP(FiniteModel):
         )
         return Tables(self.initial, self.behaviour, outcomes)
 
-    def assumptions(self) -> frozenset[Assumption]:
+    @property
+    def _decides(self) -> Array:
+        """Whether an action can be taken in each state."""
         decides = self.initial > 0
         decides[self.tables.moves.indices] = True
-        return STANDARD if self.behaviour[decides].all() else STANDARD - {Assumption.OVERLAP}
+        return decides
+
+    def assumptions(self) -> frozenset[Assumption]:
+        explores = self.behaviour[self._decides].all()
+        return STANDARD if explores else STANDARD - {Assumption.OVERLAP}
 
     def graph(self) -> list[tuple[str, str]]:
-        causes = [(cause, to) for cause in ("state", "action") for to in ("reward", "next_state")]
-        return [("state", "action"), *causes, ("next_state", "reward")]
+        rows = self.outcomes[self._decides[self.outcomes[:, 0].astype(np.int64)]]
+        state, action, following, chance, reward, _ = rows.T
+        paying = {"next_state": following, "action": action, "state": state}
+        for name in list(paying):
+            others = {other: values for other, values in paying.items() if other != name}
+            if _distinct(*others.values(), reward) == _distinct(*others.values()):
+                paying = others
+        # A cause is idle if each of its values comes with the same table of the rest.
+        moving = [
+            name
+            for name, own, other in (("state", state, action), ("action", action, state))
+            if _distinct(other, following, chance.round(12)) * _distinct(own) != len(rows)
+        ]
+        edges = [("state", "action"), *((cause, "next_state") for cause in moving)]
+        return edges + [(cause, "reward") for cause in paying]
+
+
+def _distinct(*columns: Array) -> int:
+    """How many combinations of values these columns take."""
+    return len(np.unique(np.column_stack(columns), axis=0)) if columns else 1
 
 
 def _numbers(name: str, table: Any) -> Any:

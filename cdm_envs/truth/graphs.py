@@ -4,6 +4,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import networkx as nx
+import numpy as np
 
 from cdm_envs.core.errors import InputError, NotApplicable
 from cdm_envs.core.role import Role
@@ -25,22 +26,22 @@ def graph(env: Any) -> nx.DiGraph:
     found = nx.DiGraph(model.graph())
     if not found:
         raise NotApplicable(f"{type(model).__name__} does not state its graph")
-    declared: dict[str, str] = dict.fromkeys(
-        model.spaces.factors or model.spaces.observed, Role.OBSERVED
-    )
-    if isinstance(model, FiniteModel):
-        tables = model.tables
-        declared |= dict.fromkeys(
-            [*tables.situations.columns, *tables.outcomes.columns], Role.HIDDEN
-        )
-    roles = declared | model.roles() | {"action": "action", "reward": "reward"}
+    observed = list(model.spaces.factors or model.spaces.observed)
+    roles: dict[str, str] = dict.fromkeys(observed, Role.OBSERVED)
+    roles.update(model.roles(), action="action", reward="reward")
+    # Whatever a logging policy could follow, at these parameters it may follow nothing.
+    if isinstance(model, FiniteModel) and np.ptp(model.tables.behaviour, axis=0).max() < 1e-12:
+        found.remove_edges_from(list(found.in_edges("action")))
 
     def role_of(name: str) -> str | None:
         return roles.get(name) or roles.get(name.removeprefix("next_").removeprefix("previous_"))
 
     # A node that is no variable may stand for several, which are then not isolated.
-    if all(map(role_of, found)) and not isinstance(model, FiniteModel):
+    if all(map(role_of, found)):
         found.add_nodes_from(name for name, role in roles.items() if role != Role.SCRATCH)
+        # In a graph that reaches into the next step, a column with no edge is drawn afresh.
+        if any(name not in roles and name.startswith("next_") for name in found):
+            found.add_nodes_from(f"next_{name}" for name in observed)
     for name, facts in found.nodes.items():
         role = role_of(name) or "derived"
         facts.update(role=str(role), hidden=role in (Role.HIDDEN, Role.SCRATCH))

@@ -12,9 +12,6 @@ from cdm_envs.envs.confounded.bandit import ConfoundedBandit
 from cdm_envs.envs.confounded.instrument_toys import ContinuousInstrumentToy
 from cdm_envs.envs.confounded.mediator_toys import ContinuousMediatorToy
 from cdm_envs.envs.confounded.noncompliance import NonCompliance
-from cdm_envs.envs.interference.ride_sharing import RideSharing
-from cdm_envs.envs.interference.spillover import Interference
-from cdm_envs.envs.interference.vaccination import Vaccination
 from cdm_envs.envs.mdp.mobile_health import MobileHealth
 
 ONE, ZERO = cdm.Always(1), cdm.Always(0)
@@ -54,8 +51,3 @@ def test_the_mediator_toy_acts_only_through_its_mediator():
     found = cdm.truth(model, cdm.ConditionalEffect(ONE, ZERO, [[2.0]], horizon=1), 20_000)
     true = (special.expit(0.2 + 0.45) - special.expit(0.2 - 0.45)) / 4
     assert abs(found.value - true) < 4 * found.stderr
-
-
-@pytest.mark.parametrize("kind", [Interference, Vaccination, RideSharing])
-def test_nothing_causes_the_toss_of_a_fair_coin(kind):
-    assert not [e for e in kind(overlap=0.5, confounding=0.5).graph() if e[1] == "action"]

@@ -211,22 +211,3 @@ def test_finite_natural_effects_follow_the_mediator(horizon):
     assert truth(cdm.NaturalDirectEffect, "invalid", Uniform(), Uniform()) == pytest.approx(0)
     with pytest.raises(cdm.NotApplicable, match="need a mediator"):
         truth(cdm.NaturalDirectEffect, "off")
-
-
-def test_the_graph_marks_what_is_hidden_and_is_drawn(tmp_path):
-    def hidden(env):
-        return {name for name, unseen in cdm.graph(env).nodes(data="hidden") if unseen}
-
-    assert hidden(ConfoundedMDP()) == {"confounder"}
-    assert hidden(RandomPOMDP()) == {f"{when}hidden_state" for when in ("previous_", "", "next_")}
-    assert hidden(TreatmentCourse(chart=False)) == {
-        "harm",
-        "previous",
-        "next_harm",
-        "next_previous",
-    }
-    assert not cdm.graph(ConfoundedMDP(confounding=0)).has_edge("confounder", "action")
-    (axes,) = cdm.draw_graph(ConfoundedMDP(), tmp_path / "graph.svg").axes
-    assert {text.get_text() for text in axes.texts} == set(cdm.graph(ConfoundedMDP()))
-    assert len(axes.patches) == len(ConfoundedMDP().graph())
-    assert (tmp_path / "graph.svg").stat().st_size

@@ -152,8 +152,7 @@ class ConfoundedBandit(AdditiveModel):
 
     def graph(self) -> list[tuple[str, str]]:
         causes = ["x0", "x1", "confounder", *self.carriers()]
-        edges = [("x0", "action"), *self.route_edges()]
-        edges += [("experiment", "action")] * (self.experiment != "off")
+        edges = self.route_edges("x0", *["experiment"] * (self.experiment != "off"))
         if self.surrogate == "off":
             return edges + [(cause, "reward") for cause in causes]
         edges += [(cause, "surrogate") for cause in causes] + [("surrogate", "reward")]

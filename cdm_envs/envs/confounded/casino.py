@@ -75,5 +75,8 @@ class GreedyCasino(FiniteModel):
         return held - {Assumption.OVERLAP} if self.confounding == 1 else held
 
     def graph(self) -> list[tuple[str, str]]:
-        edges = [(coin, to) for coin in self.roles() for to in ("intent", "reward")]
-        return edges + [("action", "reward")] + [("intent", "action")] * bool(self.confounding)
+        edges = [(cause, "reward") for cause in (*self.roles(), "action")]
+        # Unless the intent is seen, the column of that name is constant.
+        steering = ["intent"] if self.sees_intent else list(self.roles())
+        edges += [(coin, "intent") for coin in self.roles() if self.sees_intent]
+        return edges + [(cause, "action") for cause in steering if self.confounding]

@@ -1,6 +1,9 @@
 """A confounded MDP with a continuous state."""
 
 import math
+from functools import cached_property
+
+import numpy as np
 
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
@@ -105,7 +108,7 @@ class ContinuousConfoundedMDP(AdditiveModel):
 
     def graph(self) -> list[tuple[str, str]]:
         causes = ["health", "confounder", *self.carriers()]
-        edges = [("health", "action"), ("marker", "reward"), *self.route_edges()]
+        edges = [("marker", "reward"), *self.route_edges("health")]
         return edges + [(cause, to) for cause in causes for to in ("reward", "next_health")]
 
     def exact_value(self, policy: Policy, gamma: float, horizon: float) -> float | None:
@@ -120,10 +123,19 @@ class ContinuousConfoundedMDP(AdditiveModel):
     def exact_optimum(self, gamma: float, horizon: float) -> float | None:
         return _optimum(gamma, horizon)
 
+    @cached_property
+    def optima(self) -> Array:
+        """``_optimum`` at the model's own discount, by the steps left, to spare each row a sum."""
+        optima = np.zeros(self.horizon)
+        for left in range(1, self.horizon):
+            optima[left] = _best_gain(self.gamma, left) + self.gamma * optima[left - 1]
+        return optima
+
     def optimal_action_value(
         self, state: Array, action: int, t: int, gamma: float, horizon: int
     ) -> float:
         steps = horizon - t
         lead = _lead(gamma, steps) + UPTAKE / 2 * RESPONSE * state[MARKER]
         now = _worth_of_health(gamma, steps) * state[HEALTH] + (2 * action - 1) * lead
-        return now + gamma * _optimum(gamma, steps - 1)
+        tabled = gamma == self.gamma and steps <= len(self.optima)
+        return now + gamma * (self.optima[steps - 1] if tabled else _optimum(gamma, steps - 1))

@@ -152,7 +152,7 @@ class ConfoundedMDP(RouteModel, FiniteModel):
 
     def graph(self) -> list[tuple[str, str]]:
         causes = ["state", "confounder", *self.carriers()]
-        edges = [("state", "action"), *self.route_edges()]
+        edges = self.route_edges("state")
         edges += [("confounder", "next_confounder")] * bool(self.memory)
         edges += [("t", "reward")] * bool(self.drift)
         return edges + [(cause, to) for cause in causes for to in ("reward", "next_state")]

@@ -162,10 +162,13 @@ class RouteModel(Model):
         """The nodes by which the action's effect reaches an outcome."""
         return ["mediator"] * (self.mediator != "off") + ["action"] * (self.mediator != "valid")
 
-    def route_edges(self) -> list[tuple[str, str]]:
+    def route_edges(self, *steering: str) -> list[tuple[str, str]]:
+        """With those from whatever else the logging policy follows."""
+        steered = self.overlap < 0.5
         present = {
-            ("confounder", "action"): self.confounding > 0,
-            ("instrument", "action"): self.instrument != "off",
+            **{(cause, "action"): steered for cause in steering},
+            ("confounder", "action"): self.assignment.confounded,
+            ("instrument", "action"): steered and self.instrument != "off",
             ("confounder", "instrument"): self.assignment.lean > 0,
             ("action", "mediator"): self.mediator != "off",
             ("confounder", "action_proxy"): self.proxies != "off",

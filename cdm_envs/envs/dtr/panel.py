@@ -166,7 +166,8 @@ class Panel(Model):
     def graph(self) -> list[tuple[str, str]]:
         edges = [(cause, "reward") for cause in (*self.variables(), "action")]
         edges += [(cause, "action") for cause in ("period", "size", "exposure")]
-        edges += [("action", "next exposure"), ("exposure", "next exposure")]
+        edges += [(name, f"next_{name}") for name in self.spaces.observed]
+        edges += [("action", "next_exposure")]
         edges += [("level", "action")] * (self.confounding > 0)
         return edges + [("trend_loading", "action")] * (self.confounding * self.divergence > 0)
 

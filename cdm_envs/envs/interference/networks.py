@@ -15,9 +15,6 @@ from scipy.sparse import csr_array, issparse
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.errors import InputError, unknown
 from cdm_envs.core.model import Instance, Model, parameter
-from cdm_envs.core.policy import Policy
-from cdm_envs.core.question import Question
-from cdm_envs.core.spillover import Coverage, UnitEffect
 
 Links = tuple[Array, Array]
 _CLUSTER = 4
@@ -86,23 +83,6 @@ def cliques(units: int, size: int) -> csr_array:
     second = first - first % size + np.tile(np.arange(size), units)
     linked = (second < units) & (first != second)
     return _adjacency(first[linked], second[linked], units)
-
-
-def high_and_low() -> dict[str, Coverage]:
-    """The two coverages that every networked model names, for written questions."""
-    return {"high": Coverage(0.7), "low": Coverage(0.3)}
-
-
-def sum_of_arms(question: Question, value: Callable[[Policy, int], float | None]) -> float | None:
-    """A direct, spillover or total effect, if ``value(others' policy, own action)`` is known."""
-    if not isinstance(question, UnitEffect):
-        return None
-    total = 0.0
-    for weight, own, others in question.arms():
-        if (found := value(others, own)) is None:
-            return None
-        total += weight * found
-    return total
 
 
 def built_in(kind: str, units: int, instance: int) -> csr_array:

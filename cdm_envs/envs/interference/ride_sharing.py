@@ -16,7 +16,8 @@ from cdm_envs.core.policies import as_policy
 from cdm_envs.core.role import Role
 from cdm_envs.envs import dials
 from cdm_envs.envs.dials import drift_at
-from cdm_envs.envs.interference.networks import NETWORKS, NetworkModel, high_and_low
+from cdm_envs.envs.interference.networks import NETWORKS, NetworkModel
+from cdm_envs.envs.interference.unit_effects import high_and_low
 
 DRIVERS, RIDERS, APPEAL, GROUP, EVENT, HELD, SUPPLY, DEMAND, ACTION, CHANCE, REWARD = range(11)
 _NEW_DRIVERS, _NEW_RIDERS = 4.0, 6.0
@@ -210,10 +211,11 @@ class RideSharing(NetworkModel):
 
     def graph(self) -> list[tuple[str, str]]:
         steering = ["drivers", "riders", *["event"] * (self.confounding > 0)] * (self.overlap < 0.5)
-        edges = [(cause, "action") for cause in steering] + [("appeal", "next riders")]
+        edges = [(cause, "action") for cause in steering]
+        edges += [("appeal", "next_riders"), ("appeal", "next_appeal")]
         edges += [("drivers", "supply"), ("action", "supply"), ("action", "reward")]
-        edges += [("riders", "demand"), ("event", "demand"), ("supply", "next drivers")]
-        edges += [(side, end) for side in ("supply", "demand") for end in ("reward", "next riders")]
+        edges += [("riders", "demand"), ("event", "demand"), ("supply", "next_drivers")]
+        edges += [(side, end) for side in ("supply", "demand") for end in ("reward", "next_riders")]
         others = [("neighbours' actions", "supply"), ("neighbours' drivers", "supply")]
         return edges + [*others, ("neighbours' riders", "demand")] * (self.interference > 0)
 

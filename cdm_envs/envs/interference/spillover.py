@@ -18,7 +18,8 @@ from cdm_envs.core.question import Question
 from cdm_envs.core.role import Role
 from cdm_envs.envs import dials
 from cdm_envs.envs.dials import drift_at
-from cdm_envs.envs.interference.networks import NetworkModel, high_and_low, sum_of_arms
+from cdm_envs.envs.interference.networks import NetworkModel
+from cdm_envs.envs.interference.unit_effects import high_and_low, sum_of_arms
 
 RISK, BENEFIT, REACH, LUCK, ACTION, CHANCE, REWARD, MEAN, BEST = range(9)
 

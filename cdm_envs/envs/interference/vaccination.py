@@ -18,7 +18,8 @@ from cdm_envs.core.policy import Policy, Seen
 from cdm_envs.core.question import Question
 from cdm_envs.core.role import Role
 from cdm_envs.envs import dials
-from cdm_envs.envs.interference.networks import cliques, high_and_low, sum_of_arms
+from cdm_envs.envs.interference.networks import cliques
+from cdm_envs.envs.interference.unit_effects import high_and_low, sum_of_arms
 
 FRAIL, SIZE, CLUSTER, COVERAGE, CAUTIOUS, ACTION, CHANCE, REWARD, MEAN, BEST = range(10)
 _RISKS = np.array([0.25, 0.65])

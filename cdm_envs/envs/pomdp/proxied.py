@@ -106,6 +106,7 @@ class ProxiedPOMDP(FiniteModel):
             ("previous_hidden_state", "previous_observation"),
             ("previous_hidden_state", "hidden_state"),
             ("hidden_state", "observation"),
+            ("next_hidden_state", "next_observation"),
             *([("hidden_state", "action")] if self.confounding else []),
             *((cause, to) for cause in ("hidden_state", "action") for to in effects),
         ]
