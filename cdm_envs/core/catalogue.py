@@ -4,11 +4,11 @@ import inspect
 import pkgutil
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 
-from cdm_envs.core.errors import unknown
+from cdm_envs.core.errors import InputError, unknown
 
 
 @cache
@@ -35,4 +35,19 @@ def method(name: str, **options: Any) -> Any:
     accepted = inspect.signature(build).parameters
     for option in options.keys() - accepted.keys():
         raise unknown(f"option of {name}", option, accepted)
-    return build(**{**listed.get("options", {}), **options})
+    given = {k: _from_text(accepted[k], v) if isinstance(v, str) else v for k, v in options.items()}
+    return build(**listed.get("options", {}) | given)
+
+
+def _from_text(option: inspect.Parameter, text: str) -> Any:
+    """YAML and ``--set`` leave ``1e-3`` and ``no`` as text, and any text would count as true."""
+    kinds = set(get_args(option.annotation) or [option.annotation])
+    if not kinds <= {bool, int, float, type(None)}:
+        return text
+    from pydantic import TypeAdapter
+
+    try:
+        return TypeAdapter(option.annotation).validate_python(None if text == "None" else text)
+    except ValueError:
+        wanted = "true or false" if bool in kinds else f"a {'whole ' * (float not in kinds)}number"
+        raise InputError(f"{option.name} must be {wanted}, not {text!r}") from None

@@ -22,6 +22,14 @@ def test_every_method_is_importable_by_its_class_name(name):
     assert getattr(cdm_agents, kind.__name__) is kind and kind.__doc__
 
 
+def test_options_that_arrive_as_text_are_converted_or_refused():
+    built = cdm.method("wpdis", weighted="no", level="9e-1")
+    assert built.weighted is False and built.level == 0.9
+    for option, wanted in (("weighted", "true or false"), ("level", "a number")):
+        with pytest.raises(cdm.InputError, match=f"{option} must be {wanted}, not 'high'"):
+            cdm.method("pdis", **{option: "high"})
+
+
 @pytest.mark.parametrize("suite", catalogue()["suites"])
 def test_every_suite_can_be_planned(suite):
     study = read_study(suite).model_copy(update={"only_where_assumptions_hold": False})
