@@ -10,6 +10,7 @@ import math
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.errors import whole_number
@@ -33,7 +34,8 @@ _EDGES = _ziggurat_edges()
 _HEIGHTS = np.exp(-0.5 * _EDGES**2)
 
 
-@njit(cache=True, forceinline=True)
+# Unlike njit, this compiles once, and not again for each constant that it is called with.
+@register_jitable(forceinline=True)
 def _bits(key: int, slot: int, kind: int) -> np.uint64:
     z = np.uint64(key) + np.uint64(4 * slot + kind) * _GOLDEN
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -53,7 +55,7 @@ def uniform(noise: int, slot: int) -> float:
     return np.int64(_bits(noise, slot, _UNIFORM) >> np.uint64(11)) * 2.0**-53
 
 
-@njit(cache=True, forceinline=True)
+@register_jitable(forceinline=True)
 def _candidate(bits: np.uint64) -> tuple[np.uint64, float]:
     layer = bits & np.uint64(_LAYERS - 1)
     return layer, (np.int64(bits) >> 11) * 2.0**-52 * _EDGES[layer]

@@ -17,7 +17,7 @@ from cdm_envs.core.errors import InputError
 from cdm_envs.core.model import Model
 from cdm_envs.engine.constants import Reach, constants_of
 from cdm_envs.engine.faults import EQUATIONS, Guarded, explained, refuse_other_randomness
-from cdm_envs.engine.methods import attach, is_users, methods_reached, self_type
+from cdm_envs.engine.methods import JIT_OPTIONS, attach, is_users, methods_reached, self_type
 from cdm_envs.engine.results import COMPILED_FORMS
 
 _KERNELS = ("restart_lanes", "step_lanes", "record_episodes", "fill_action_values")
@@ -27,8 +27,7 @@ _KERNELS = ("restart_lanes", "step_lanes", "record_episodes", "fill_action_value
 def _allow_in_compiled_code(function: FunctionType) -> None:
     # Users' equations get their indices checked; ours are tested instead.
     if function not in COMPILED_FORMS:
-        options = {"forceinline": True, "error_model": "numpy", "boundscheck": is_users(function)}
-        register_jitable(**options)(function)
+        register_jitable(forceinline=True, boundscheck=is_users(function), **JIT_OPTIONS)(function)
 
 
 class Program:
@@ -77,7 +76,7 @@ class Program:
         # Reference counting halves the speed, and only equations that allocate need it.
         for counts_references in (False, True):
             try:
-                options = {"cache": True, "error_model": "numpy", "_nrt": counts_references}
+                options = {**JIT_OPTIONS, "cache": True, "_nrt": counts_references}
                 # The entry point skips Numba's type dispatch, which costs more than a step.
                 return numba.njit(**options)(kernel).compile(types)
             except Exception as error:  # Numba refuses code with errors of many kinds.

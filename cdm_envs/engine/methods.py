@@ -12,6 +12,9 @@ from cdm_envs.core.model import Model
 from cdm_envs.engine.constants import Reach, is_library
 from cdm_envs.engine.faults import EQUATIONS
 
+# Nothing calls equations from C, and a wrapper for that takes a tenth of the time to compile.
+JIT_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {**JIT_OPTIONS, "forceinline": True, "boundscheck": True}
 _PREFIX = "Self-"
 
 
@@ -58,9 +61,6 @@ def __getattr__(name: str) -> Any:
     if name.startswith(_PREFIX):
         return self_type(name.removeprefix(_PREFIX))
     raise AttributeError(name)
-
-
-_OPTIONS = {"forceinline": True, "error_model": "numpy", "boundscheck": True}
 
 
 def attach(kind: Any, methods: dict[str, Any]) -> None:
