@@ -7,6 +7,7 @@ import numpy as np
 
 from cdm_envs.core.arrays import Array, read_only
 from cdm_envs.core.errors import InputError, NotApplicable
+from cdm_envs.core.observations import read_observations
 from cdm_envs.core.policies import Always
 from cdm_envs.core.question import Question
 from cdm_envs.core.spaces import Spaces
@@ -35,14 +36,16 @@ class AtStates(Question):
                 raise NotApplicable(f"{type(self).__name__} needs states=, as they are not finite")
             return np.arange(spaces.states)
         if hasattr(given, "columns"):
-            if absent := [name for name in names if name not in given.columns]:
-                raise InputError(f"states has no column {absent[0]!r}")
-            given = _batch(np.column_stack([_coded(spaces, name, given[name]) for name in names]))
-        if given.shape[1:] != (len(names),) and (given.ndim, len(names)) != (1, 1):
+            if not len(given):
+                raise InputError("states has no rows")
+        elif given.shape[1:] == (len(names),) or (given.ndim, len(names)) == (1, 1):
+            given = given.reshape(-1, *spaces.observation_shape)
+        else:
             raise InputError(f"states should have shape (n, {len(names)}), not {given.shape}")
-        if spaces.states and not np.isin(given, np.arange(spaces.states)).all():
-            raise InputError(f"states must be whole numbers from 0 to {spaces.states - 1}")
-        return given.reshape(-1, *spaces.observation_shape).astype(spaces.observation_dtype)
+        try:
+            return read_observations(spaces, given)[0]
+        except InputError as error:
+            raise InputError(f"in states: {error}") from None
 
 
 def _batch(states: Any) -> Array:
@@ -53,15 +56,6 @@ def _batch(states: Any) -> Array:
     if not (batch.ndim and batch.size and batch.dtype.kind in "biuf" and np.isfinite(batch).all()):
         raise InputError("states must be a batch of observations: finite numbers, one row each")
     return batch
-
-
-def _coded(spaces: Spaces, name: str, values: Any) -> Any:
-    if name not in spaces.categories:
-        return values
-    levels = spaces.categories[name]
-    if strange := [value for value in values if value not in levels]:
-        raise InputError(f"column {name!r} of states has the unknown level {strange[0]!r}")
-    return [levels.index(value) for value in values]
 
 
 @dataclass(frozen=True, repr=False, eq=False)

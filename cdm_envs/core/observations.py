@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 def read_observations(spaces: Spaces, given: Any) -> tuple[Array, bool]:
     """A checked batch, and whether what was given is a single observation."""
-    values = _by_name(spaces, given) if hasattr(given, "keys") else np.asarray(given)
+    named = hasattr(given, "keys") or hasattr(given, "columns")
+    values = _by_name(spaces, given) if named else np.asarray(given)
     single = values.shape == spaces.observation_shape
     batch = values[None] if single else values
     fits = batch.shape[1:] == spaces.observation_shape and batch.dtype.kind in "biuf"

@@ -33,6 +33,9 @@ def test_states_are_read_by_name_and_checked():
     spaces = Spaces(("age", "sex"), 2, categories={"sex": ("f", "m")})
     table = pd.DataFrame({"sex": ["m"], "age": [30]})
     assert cdm.StateValues(states=table).observations(spaces).tolist() == [[30, 1]]
-    for bad in (3, [[1, np.nan]], [[1, 2, 3]], [], table[["age"]]):
+    for bad in (3, [[1, np.nan]], [[1, 2, 3]], [[30, 2]], [], table[["age"]], table[:0]):
         with pytest.raises(cdm.InputError, match="states"):
             cdm.StateValues(states=bad).observations(spaces)
+    finite = Spaces(("state",), 2, states=6, factors={"sick": 2, "stage": 3})
+    for states in (pd.DataFrame({"stage": [2, 0], "sick": [0, 1]}), [2, 3], [[2], [3]]):
+        assert cdm.StateValues(states=states).observations(finite).tolist() == [2, 3]
