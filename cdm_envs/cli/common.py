@@ -1,5 +1,6 @@
 """Options and output that the subcommands share."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,7 +24,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def parameters(settings: Sequence[str] | None) -> dict[str, Any]:
-    """``KEY=VALUE`` pairs. Lists are read here; the model converts single values."""
+    """``KEY=VALUE`` pairs. Lists are read here; the model or method converts single values."""
     parsed = {}
     for setting in settings or ():
         key, equals, text = (part.strip() for part in setting.partition("="))
@@ -63,11 +64,9 @@ def print_table(title: str, lines: Sequence[Mapping[str, Any]]) -> None:
     console.print(table, "")
 
 
-def estimate_as_json(estimate: Any) -> str:
+def estimate_as_json(estimate: Any, **facts: Any) -> str:
     """Strict JSON: what is not finite is null."""
-    import json
-
     names = ("question", "value", "stderr", "lower", "upper", "level", "exact", "bounds")
-    fields = {name: getattr(estimate, name) for name in (*names, "diagnostics")}
+    fields = {name: getattr(estimate, name) for name in (*names, "diagnostics")} | facts
     loose = json.dumps(fields, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
     return json.dumps(json.loads(loose, parse_constant=lambda _: None))

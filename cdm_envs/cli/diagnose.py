@@ -2,19 +2,18 @@
 
 import dataclasses
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import cdm_envs
 from cdm_envs.cli.common import Json
-from cdm_envs.cli.log_file import LogOptions, with_log_options
+from cdm_envs.cli.log_file import LogOptions, TableFile, with_log_options
 
 
 @with_log_options
 def diagnose(
-    file: Annotated[Path, typer.Argument(help="A CSV, Excel or Parquet table, or a cdm log.")],
+    file: TableFile,
     log_options: LogOptions,
     alpha: Annotated[float, typer.Option(help="The level of each test.")] = 0.05,
     as_json: Json = False,

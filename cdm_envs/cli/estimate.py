@@ -1,15 +1,13 @@
 """``cdm estimate``."""
 
 import dataclasses
-import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import cdm_envs
 from cdm_envs.cli.common import Json, Settings, estimate_as_json, parameters
-from cdm_envs.cli.log_file import LogOptions, with_log_options
+from cdm_envs.cli.log_file import LogOptions, TableFile, with_log_options
 from cdm_envs.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,7 +18,7 @@ _POLICY = "An action, 'uniform', a rule such as 'A if age > 50 else B', or one a
 
 @with_log_options
 def estimate(
-    file: Annotated[Path, typer.Argument(help="A CSV, Excel or Parquet table, or a cdm log.")],
+    file: TableFile,
     log_options: LogOptions,
     policy: Annotated[str, typer.Option(help=_POLICY)],
     baseline: Annotated[
@@ -41,16 +39,18 @@ def estimate(
     log, notes = log_options.read(file)
     question = _question(log, policy, baseline, on_treated, horizon)
     found = estimator.estimate(log, question)
-    chosen = estimator.choose(log, question)[1] if hasattr(estimator, "choose") else estimator
+    # A method that chooses another reports what that one assumes.
+    reported = found.diagnostics.get("assumes")
+    assumed = reported.split(", ") if reported else map(str, estimator.assumptions(log))
     facts: dict[str, Any] = {
         "method": method,
-        "assumptions": sorted(map(str, chosen.assumptions(log))),
+        "assumptions": sorted(assumed),
         "rows": len(log),
         "episodes": log.episodes,
         "notes": notes,
     }
     if as_json:
-        print(json.dumps(json.loads(estimate_as_json(found)) | facts))
+        print(estimate_as_json(found, **facts))
         return
     print(dataclasses.replace(found, diagnostics={}))
     print(f"Method: {method}, on {len(log):,} steps of {log.episodes:,} episodes")

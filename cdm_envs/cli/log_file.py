@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from cdm_envs.cli.common import comma_separated
-from cdm_envs.core.from_frame import LOGGED_ROLES
+from cdm_envs.core.role import LOGGED_ROLES
 
 if TYPE_CHECKING:
     from cdm_envs.core.log import Log
+
+TableFile = Annotated[Path, typer.Argument(help="A CSV, Excel or Parquet table, or a cdm log.")]
 
 _COLUMNS = {
     "action": "The action. Several make the table wide: a row an episode, a column a stage.",

@@ -1,5 +1,8 @@
 """The ``cdm`` command. Each subcommand imports what it needs only when it runs."""
 
+import atexit
+import gc
+import io
 import sys
 
 import typer
@@ -13,19 +16,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("list")(environments.list_catalogue)
-app.command()(estimate.estimate)
-app.command()(diagnose.diagnose)
-for command in (environments.describe, environments.truth, environments.generate, bench.bench):
+for command in (
+    *(estimate.estimate, diagnose.diagnose),
+    *(environments.describe, environments.truth, environments.generate),
+    *(bench.bench, bench.sweep, bench.report),
+):
     app.command()(command)
-
-
-app.command()(bench.sweep)
-app.command()(bench.report)
 
 
 def main(arguments: list[str] | None = None) -> int:
     """Run the command. A user's mistake is printed in one line, with no traceback."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Searching the libraries' objects for garbage at exit would take a fifth of a short run.
+        atexit.register(gc.freeze)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # Redirected output on Windows has no arrows, nor every letter of a user's labels.
+            sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return app(arguments or ["--help"], prog_name="cdm", standalone_mode=False) or 0
     except (InputError, MissingExtra, OSError, MemoryError) as error:

@@ -95,8 +95,11 @@ def holds_numbers(column: pd.Series, fix: str) -> bool:
 
 
 def spelling(value: Any) -> str:
-    """What stays the same when a label is typed in another case, spacing or form of its letters."""
-    return " ".join(unicodedata.normalize("NFKC", str(value)).split()).casefold().removesuffix(".")
+    """A label apart from its case, spacing, forms of letters and invisible characters."""
+    text = " ".join(unicodedata.normalize("NFKC", str(value)).split())
+    if not text.isprintable():
+        text = "".join(c for c in text if unicodedata.category(c) not in ("Cc", "Cf")).strip()
+    return text.casefold().removesuffix(".")
 
 
 def require_one_spelling(column: pd.Series, fix: str) -> None:

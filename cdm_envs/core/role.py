@@ -1,5 +1,6 @@
 """What a variable is to the analyst."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 
@@ -32,3 +33,9 @@ class Role(StrEnum):
 
 
 AFTER_THE_STEP = frozenset({Role.MEDIATOR, Role.SURROGATE, Role.FEEDBACK})
+LOGGED_ROLES = tuple(role for role in Role if role not in (Role.OBSERVED, Role.SCRATCH))
+
+
+def by_role(roles: Mapping[str, Role]) -> dict[Role, tuple[str, ...]]:
+    """The names that have each role, as a log keeps them."""
+    return {role: tuple(name for name in roles if roles[name] == role) for role in roles.values()}

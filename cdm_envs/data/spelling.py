@@ -94,7 +94,9 @@ def _readings(text: pd.Series) -> dict[str, pd.Series]:
     bare = text.str.replace("−", "-").str.replace(
         f"[{_SPACES}]*[$€£¥][{_SPACES}]*|^'", "", regex=True
     )
+    # Accounts write a loss as (12.50) or 12.50-.
     bare = bare.str.replace(r"^\(([\d.,]+)\)$", r"-\1", regex=True)
+    bare = bare.str.replace(r"^([\d.,]+)-$", r"-\1", regex=True)
     # A column that has per cent signs on only some cells has no one scale.
     percent = bare.dropna().str.endswith("%").all()
     bare = bare.str.rstrip(f"%{_SPACES}") if percent else bare

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -62,6 +65,10 @@ SAVED = {
     "names": CLEAN.replace("age,home_ward,drug", "AGE,Home Ward, Drug"),
     "labels": CLEAN.replace("new", "New ", 7).replace("east", "EAST", 150),
     "forms of letters": CLEAN.replace("new", "ｎｅｗ", 1).replace("old", "old.", 1),
+    "invisible characters": CLEAN.replace("east", "east\0", 1).replace("west", "\u200bwest", 1),
+    "trailing minus": TABLE.assign(
+        cost=TABLE.cost.map(lambda cost: f"{abs(cost)}{'-' * (cost < 0)}")
+    ).to_csv(index=False),
     "money": TABLE.assign(cost=TABLE.cost.map("${:,.2f}".format)).to_csv(index=False),
     "order": TABLE.iloc[::-1, ::-1].to_csv(),
 }
@@ -175,3 +182,19 @@ def test_the_text_gives_the_interval_assumptions_diagnostics_and_notes(tmp_path,
     out = capsys.readouterr().out
     for words in ("Always('new')", "90% interval", "unconfounded", "largest weight", "'New' as"):
         assert words in out
+
+
+def test_auto_reports_the_assumptions_of_its_choice(tmp_path, capsys):
+    (tmp_path / "table.csv").write_text(CLEAN)
+    main(["estimate", str(tmp_path / "table.csv"), *COLUMNS, "--policy=new", "--json"])
+    found = json.loads(capsys.readouterr().out)
+    chosen = cdm.method(found["diagnostics"]["method"])
+    assert found["assumptions"] == sorted(chosen.assumptions(LOG))
+
+
+def test_a_label_that_the_output_cannot_encode_is_escaped(tmp_path):
+    (tmp_path / "table.csv").write_bytes(CLEAN.replace("east", "łąka", 1).encode())
+    script = "from cdm_envs.cli.main import main; main()"
+    command = [sys.executable, "-c", script, "estimate", str(tmp_path / "table.csv")]
+    windows = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert rb"\u0142\u0105ka" in subprocess.check_output(command + COLUMNS + QUESTION, env=windows)
