@@ -37,6 +37,13 @@ def whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
+def fraction(name: str, value: object) -> float:
+    """``value`` as a float, or an error if it is not a number from 0 to 1."""
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
+        raise InputError(f"{name} must be from 0 to 1, not {value!r}")
+    return float(value)
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

@@ -1,16 +1,15 @@
 """A log from the user's own long table. pandas is imported only once there is a table."""
 
-import dataclasses
 import inspect
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cdm_envs.core.arrays import Array
-from cdm_envs.core.errors import InputError, unknown
-from cdm_envs.core.role import Role
+from cdm_envs.core.errors import InputError, fraction, unknown
+from cdm_envs.core.finite_states import looks_finite, with_finite_states
+from cdm_envs.core.role import LOGGED_ROLES, Role
 from cdm_envs.core.spaces import ActionBox, Spaces
 
 if TYPE_CHECKING:
@@ -19,11 +18,6 @@ if TYPE_CHECKING:
     from cdm_envs.core.log import Log
 
 Columns = str | Sequence[str]
-
-LOGGED_ROLES = tuple(r for r in Role if r not in (Role.OBSERVED, Role.SCRATCH))
-MOST_STATES = 1_000_000
-_MOST_GUESSED_STATES = 100
-_TABULAR_ROLES = {Role.MEDIATOR, Role.ACTION_PROXY, Role.OUTCOME_PROXY}
 
 
 def from_frame(
@@ -111,8 +105,7 @@ def from_frame(
         cells.require_one_spelling(frame[key], "name the column in categorical= if they differ")
     if (unit is None) != (network is None):
         raise InputError("unit= and network= go together; for independent units use episode=")
-    if not 0 <= gamma <= 1:
-        raise InputError(f"gamma must be from 0 to 1, not {gamma!r}")
+    gamma = fraction("gamma", gamma)
 
     frame, starts, shared_calendar = ordering.in_order(frame, episode, unit, time)
     last, horizon = starts[1:] - 1, int(np.diff(starts).max())
@@ -148,13 +141,13 @@ def from_frame(
         columns=columns,
         roles=roles,
         horizon=horizon,
-        gamma=float(gamma),
+        gamma=gamma,
         ends_at_horizon=not cut.any(),
         shared_calendar=shared_calendar,
         network=links,
         episode_ids=None if episode is None else frame[episode].to_numpy()[firsts],
     )
-    return _with_finite_states(log) if finite or (finite is None and _looks_finite(log)) else log
+    return with_finite_states(log) if finite or (finite is None and looks_finite(log)) else log
 
 
 def names(columns: Columns | None) -> tuple[str, ...]:
@@ -243,46 +236,3 @@ def _spaces(
     plain = all(label == i and not isinstance(label, bool) for i, label in enumerate(choices))
     labels = None if plain else choices
     return Spaces(states, len(choices), labels=labels, categories=categories, action_column=action)
-
-
-def _all_states(log: "Log") -> Array:
-    finals = log.final_observations
-    return log.observations if finals is None else np.vstack([log.observations, finals])
-
-
-def _looks_finite(log: "Log") -> bool:
-    if len(log.spaces.observed) != 1:
-        return False
-    (name,), values = log.spaces.observed, _all_states(log)
-    if not ((values >= 0) & (values < MOST_STATES) & (values % 1 == 0)).all():
-        return False
-    numbered = values.min() <= 1 and values.max() < _MOST_GUESSED_STATES
-    tabular = log.horizon > 1 or bool(_TABULAR_ROLES & log.roles.keys())
-    return name in ("state", "observation") or (
-        tabular and (numbered or name in log.spaces.categories)
-    )
-
-
-def _with_finite_states(log: "Log") -> "Log":
-    """The log with its state columns as the digits of one index."""
-    observed, values = log.spaces.observed, _all_states(log)
-    for name, digits in zip(observed, values.T, strict=True):
-        if not ((digits >= 0) & (digits % 1 == 0)).all():
-            raise InputError(
-                f"finite states need whole numbers from 0 in column {name!r}, with none missing; "
-                "name it in categorical= if its values are levels"
-            )
-    sizes = [int(most) + 1 for most in values.max(0)]
-    if math.prod(sizes) > MOST_STATES:
-        raise InputError(f"these columns make {math.prod(sizes):,} states, over {MOST_STATES:,}")
-    index = values.astype(np.int64) @ np.cumprod([*sizes, 1][::-1])[-2::-1].astype(np.int64)
-    factors = {} if len(observed) == 1 else dict(zip(observed, sizes, strict=True))
-    if len(observed) != 1:
-        observed = ("state_index" if "state" in (*observed, *log.columns) else "state",)
-    return log.replace(
-        spaces=dataclasses.replace(
-            log.spaces, observed=observed, states=math.prod(sizes), factors=factors
-        ),
-        observations=index[: len(log)],
-        final_observations=None if log.final_observations is None else index[len(log) :],
-    )

@@ -7,7 +7,8 @@ import numpy as np
 
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.errors import InputError
-from cdm_envs.core.from_frame import LOGGED_ROLES, Columns, check_table, from_frame, names
+from cdm_envs.core.from_frame import Columns, check_table, from_frame, names
+from cdm_envs.core.role import LOGGED_ROLES
 
 if TYPE_CHECKING:
     import pandas as pd

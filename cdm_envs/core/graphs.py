@@ -27,14 +27,12 @@ def time_order(
 ) -> list[list[str]]:
     """A log's columns in five tiers: before the action, the action, after it, the next
     observation, and the reward."""
-    from cdm_envs.core.to_frame import action_names
-
     observed = list(spaces.factors or spaces.observed)
     before = [name for role in _BEFORE_THE_ACTION for name in roles.get(role, ())]
     after = [name for role in sorted(AFTER_THE_STEP) for name in roles.get(role, ())]
     following = [f"next_{name}" for name in observed if sequential]
     first, third = list(dict.fromkeys(observed + before)), list(dict.fromkeys(after))
-    return [first, action_names(spaces), third, following, ["reward"]]
+    return [first, spaces.action_names, third, following, ["reward"]]
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)

@@ -123,7 +123,7 @@ class Model(BaseModel):
 
     def hides_propensity(self) -> bool:
         """Whether the logging policy's probabilities depend on something that is not logged."""
-        hidden = Role.HIDDEN in self.variables().values()
+        hidden = self.has_behave and Role.HIDDEN in self.variables().values()
         return hidden and Assumption.UNCONFOUNDED not in self.assumptions()
 
     def exact_answer(self, question: "Question") -> "float | Array | None":
@@ -193,6 +193,11 @@ class Model(BaseModel):
     def ends_at_horizon(self) -> bool:
         """Whether reaching the horizon terminates an episode; otherwise it truncates."""
         return self.staged or type(self).model_fields["horizon"].default == self.horizon == 1
+
+    @property
+    def has_behave(self) -> bool:
+        """Without ``behave`` the logging policy is uniform, and so reads nothing."""
+        return type(self).behave is not Model.behave
 
     @property
     def knows_action_values(self) -> bool:

@@ -1,13 +1,12 @@
 """Questions: put to a method, which sees a log, and to the truth, which sees the model."""
 
 import math
-import numbers
 from dataclasses import dataclass, fields
 from typing import Any, Protocol
 
 import numpy as np
 
-from cdm_envs.core.errors import InputError, whole_number
+from cdm_envs.core.errors import InputError, fraction, whole_number
 from cdm_envs.core.policies import as_policy
 
 
@@ -33,9 +32,8 @@ class Question:
             optional = getattr(type(self), name, ...) is None
             if hasattr(self, name) and not (optional and getattr(self, name) is None):
                 object.__setattr__(self, name, as_policy(getattr(self, name)))
-        gamma = self.gamma
-        if gamma is not None and not (isinstance(gamma, numbers.Real) and 0 <= float(gamma) <= 1):
-            raise InputError(f"gamma must be from 0 to 1, not {gamma!r}")
+        if self.gamma is not None:
+            fraction("gamma", self.gamma)
         if self.horizon not in (None, math.inf):
             object.__setattr__(self, "horizon", whole_number("horizon", self.horizon, 1))
 

@@ -66,6 +66,12 @@ class Spaces:
         bounds = [self.box.low, self.box.high] if self.box else [[0], [self.actions - 1]]
         return np.array(bounds, dtype=np.float64)
 
+    @property
+    def action_names(self) -> list[str]:
+        """The action's columns in a table."""
+        width = self.action_bounds.shape[1]
+        return ["action"] if width == 1 else [f"action_{j}" for j in range(width)]
+
     def columns(self, observations: Array) -> dict[str, Array]:
         """A batch of observations by column name, with a finite state's factors spelled out."""
         if not self.states:

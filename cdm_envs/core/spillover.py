@@ -6,14 +6,13 @@ what it sees, as in Tchetgen Tchetgen and VanderWeele (2012). Effects are treate
 which is the reverse of the papers' sign. Their overall effect is ``Effect(policy, baseline)``.
 """
 
-import numbers
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cdm_envs.core.arrays import Array
-from cdm_envs.core.errors import InputError
+from cdm_envs.core.errors import fraction
 from cdm_envs.core.policy import Policy, Seen
 from cdm_envs.core.question import Question
 
@@ -27,8 +26,7 @@ class Coverage(Policy):
     constant = True
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.share, numbers.Real) and 0 <= float(self.share) <= 1):
-            raise InputError(f"coverage must be from 0 to 1, not {self.share!r}")
+        fraction("coverage", self.share)
 
     def decide(self, seen: Seen) -> Array:
         return np.tile([1.0 - self.share, self.share], (len(seen), 1))

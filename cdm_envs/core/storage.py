@@ -18,7 +18,7 @@ from cdm_envs.core.files import atomically
 from cdm_envs.core.log import Log
 from cdm_envs.core.role import Role
 from cdm_envs.core.spaces import ActionBox, Spaces
-from cdm_envs.core.to_frame import action_names, coded_columns
+from cdm_envs.core.to_frame import coded_columns
 
 FORMAT_VERSION = 1
 
@@ -144,7 +144,7 @@ def _restore(header: dict[str, Any], table: dict[str, Array]) -> Log:
         spaces=spaces,
         starts=starts,
         observations=block(spaces.observed, spaces.observation_shape),
-        actions=spaces.checked_actions(block(action_names(spaces), spaces.action_shape)),
+        actions=spaces.checked_actions(block(spaces.action_names, spaces.action_shape)),
         rewards=table["reward"],
         propensities=table.get("propensity"),
         ended=table["terminated"][last],

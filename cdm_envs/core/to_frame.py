@@ -7,14 +7,8 @@ import pandas as pd
 
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.log import Log
-from cdm_envs.core.spaces import Spaces
 
 BOOKKEEPING = ("episode", "unit", "t", "action", "reward", "terminated", "truncated", "propensity")
-
-
-def action_names(spaces: Spaces) -> list[str]:
-    width = spaces.action_bounds.shape[1]
-    return ["action"] if width == 1 else [f"action_{j}" for j in range(width)]
 
 
 def coded_columns(log: Log) -> dict[str, Array]:
@@ -24,7 +18,7 @@ def coded_columns(log: Log) -> dict[str, Array]:
     if log.network is not None:
         columns["unit"] = log.trajectory % log.units
     columns |= {"t": log.t, **spaces.columns(log.observations), **log.columns}
-    columns |= zip(action_names(spaces), log.actions.reshape(len(log), -1).T, strict=True)
+    columns |= zip(spaces.action_names, log.actions.reshape(len(log), -1).T, strict=True)
     columns |= {"reward": log.rewards, "terminated": log.terminated, "truncated": log.truncated}
     if log.propensities is not None:
         columns["propensity"] = log.propensities

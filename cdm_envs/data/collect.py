@@ -12,7 +12,7 @@ from cdm_envs.core.log import Log, concatenate
 from cdm_envs.core.model import Model
 from cdm_envs.core.noise import seed_key
 from cdm_envs.core.policies import LoggingPolicy, as_policy
-from cdm_envs.core.role import Role
+from cdm_envs.core.role import LOGGED_ROLES, Role, by_role
 from cdm_envs.engine.episodes import chunks, record, run
 from cdm_envs.engine.lanes import Record
 from cdm_envs.interfaces.registration import id_of, is_modelled, model_of
@@ -76,7 +76,7 @@ def stream(
         yield outside_log(env, whole_number("episodes", episodes, 1), seed, policy, reveal)
         return
     model, root = model_of(env), seed_key(seed)
-    known = reveal or not isinstance(policy, LoggingPolicy) or not hides_propensity(model)
+    known = reveal or not isinstance(policy, LoggingPolicy) or not model.hides_propensity()
     provenance = {**identity(model), "seed": int(seed), "policy": repr(policy), "reveal": reveal}
     for chunk in chunks(model, whole_number("episodes", episodes, 1), model.horizon, cells):
         recorded = run(model, policy, root, chunk, model.horizon, bool(logged_roles(model, reveal)))
@@ -165,15 +165,10 @@ def _plain(value: Any) -> Any:
     return f"sha256:{digest.hexdigest()[:16]}"
 
 
-def hides_propensity(model: Model) -> bool:
-    """A model with no ``behave`` logs uniformly, which hides nothing."""
-    return type(model).behave is not Model.behave and model.hides_propensity()
-
-
 def logged_roles(model: Model, reveal: bool) -> dict[str, Role]:
     """The variables, beyond the observed ones, that go into a log."""
-    left_out = {Role.OBSERVED, Role.SCRATCH} | (set() if reveal else {Role.HIDDEN})
-    return {name: role for name, role in model.roles().items() if role not in left_out}
+    shown = [role for role in LOGGED_ROLES if reveal or role != Role.HIDDEN]
+    return {name: role for name, role in model.roles().items() if role in shown}
 
 
 def as_log(model: Model, recorded: Record, reveal: bool = False, propensities: bool = True) -> Log:
@@ -199,7 +194,7 @@ def as_log(model: Model, recorded: Record, reveal: bool = False, propensities: b
         ended=recorded.ended.repeat(units) if units > 1 else recorded.ended,
         final_observations=finals.reshape(-1, *spaces.observation_shape) if finals.size else None,
         columns={name: by_row(values) for name, values in columns.items()},
-        roles={role: tuple(n for n in roles if roles[n] == role) for role in roles.values()},
+        roles=by_role(roles),
         horizon=model.horizon,
         gamma=model.gamma,
         ends_at_horizon=model.ends_at_horizon,

@@ -211,10 +211,8 @@ def turns(env: Any, actor: Actor, episodes: int) -> Episodes:
         for agent in env.agent_iter():
             observation, reward, terminated, truncated, info = env.last()
             if agent not in played:
-                played[agent], early[agent] = (
-                    actor.begin(episode, units[agent], observation),
-                    reward,
-                )
+                played[agent] = actor.begin(episode, units[agent], observation)
+                early[agent] = reward
             else:
                 reward += early.pop(agent, 0)
                 actor.record(played[agent], observation, reward, terminated, truncated)

@@ -12,10 +12,10 @@ from scipy import sparse
 
 from cdm_envs.core.errors import InputError, NotApplicable
 from cdm_envs.core.log import Log
-from cdm_envs.core.model import Model
 from cdm_envs.core.noise import seed_key
 from cdm_envs.core.policies import LoggingPolicy, Uniform
 from cdm_envs.core.policy import Policy
+from cdm_envs.core.role import by_role
 from cdm_envs.data import drivers
 from cdm_envs.data.collect import logged_roles
 from cdm_envs.interfaces.foreign import layers, model_within, spaces_from, spaces_of, time_limit
@@ -28,10 +28,8 @@ class Outside:
     def __init__(self, env: Any) -> None:
         self.env, self.units, self.batch = env, 1, None
         if isinstance(env, gymnasium.Env):
-            self._drive, self.gym_spaces = (
-                drivers.single,
-                (env.observation_space, env.action_space),
-            )
+            self._drive = drivers.single
+            self.gym_spaces = env.observation_space, env.action_space
         elif isinstance(env, gymnasium.vector.VectorEnv):
             self._drive = drivers.vector
             self.gym_spaces = env.single_observation_space, env.single_action_space
@@ -69,7 +67,7 @@ class Outside:
     def hides_propensity(self) -> bool:
         """A wrapper that rewrites observations may conceal what a model's logging policy saw."""
         model = self.model
-        if model is None or type(model).behave is Model.behave:
+        if model is None or not model.has_behave:
             return False
         rewritten = any(isinstance(e, gymnasium.ObservationWrapper) for e in layers(self.env))
         return rewritten or model.hides_propensity()
@@ -132,7 +130,7 @@ def outside_log(env: Any, episodes: int, seed: int, policy: Policy, reveal: bool
         ended=np.array(ended),
         final_observations=None if staged and horizon == 1 else finals,
         columns=columns,
-        roles={role: tuple(n for n in roles if roles[n] == role) for role in roles.values()},
+        roles=by_role(roles),
         horizon=horizon,
         gamma=outside.gamma,
         ends_at_horizon=staged,

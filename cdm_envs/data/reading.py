@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
+from cdm_envs.core.cells import spelling
 from cdm_envs.core.errors import InputError
-from cdm_envs.core.from_frame import LOGGED_ROLES
 from cdm_envs.core.log import Log
+from cdm_envs.core.role import LOGGED_ROLES
 from cdm_envs.core.storage import load
-from cdm_envs.core.to_frame import action_names
-from cdm_envs.data import spelling
+from cdm_envs.data.spelling import typed
 from cdm_envs.data.tables import Table, is_parquet, key, parquet_file
 
 _ONE_COLUMN = ("reward", "episode", "time", "unit", "propensity", "truncated")
@@ -77,7 +77,7 @@ def _with_cuts(options: dict[str, Any], header: Sequence[str]) -> dict[str, Any]
 def _typed(
     table: Table, options: Mapping[str, Any], decimal: str | None, day_first: bool | None
 ) -> pd.DataFrame:
-    return spelling.typed(
+    return typed(
         table.read(_wanted(options)),
         separator=table.separator,
         decimal=decimal,
@@ -91,14 +91,14 @@ def _typed(
 
 def _declared(texts: Sequence[str], column: pd.Series) -> list[Any]:
     """The listed actions, in the file's own spelling where it has them."""
-    own = {spelling.spelling(label): label for label in column.dropna().unique().tolist()}
+    own = {spelling(label): label for label in column.dropna().unique().tolist()}
     numbers = pd.to_numeric(pd.Series(texts), errors="coerce")
     if pd.api.types.is_numeric_dtype(column) and numbers.notna().all():
         return numbers.tolist()
     as_number = [
         t if pd.isna(n) or n not in own.values() else n for t, n in zip(texts, numbers, strict=True)
     ]
-    return [own.get(spelling.spelling(label), label) for label in as_number]
+    return [own.get(spelling(label), label) for label in as_number]
 
 
 def _links(path: Path, frame: pd.DataFrame, unit: Any, encoding: str) -> pd.DataFrame:
@@ -133,7 +133,7 @@ def _log(frame: pd.DataFrame, options: dict[str, Any]) -> Log:
 def _with_changes(log: Log, options: dict[str, Any]) -> Log:
     """A saved log, read again as a table if the options ask for anything that it does not have."""
     own: dict[str, Any] = {role: list(columns) for role, columns in log.roles.items()}
-    own |= {"action": action_names(log.spaces), "reward": ["reward"], "episode": ["episode"]}
+    own |= {"action": log.spaces.action_names, "reward": ["reward"], "episode": ["episode"]}
     own |= {"time": ["t"], "state": [list(log.spaces.observed)], "gamma": log.gamma}
     own |= {} if log.propensities is None else {"propensity": ["propensity"]}
     own |= {} if log.network is None else {"unit": ["unit"]}

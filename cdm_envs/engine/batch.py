@@ -36,8 +36,8 @@ class Batch:
     def _connect(self) -> None:
         """Make the views and kernels, which copying and pickling cannot carry."""
         lanes, spaces, rows = self.lanes, self.model.spaces, self.size * self.model.unit_count
-        self._bounds = spaces.action_bounds
-        shape = (self.size, self.model.unit_count, self._bounds.shape[1])
+        bounds = spaces.action_bounds
+        shape = (self.size, self.model.unit_count, bounds.shape[1])
         self._actions: Array = np.zeros(shape, spaces.action_dtype)
         self._uniforms = np.zeros((self.size, shape[1] * shape[2]))
         self.actions = self._actions.reshape(rows, *spaces.action_shape)
@@ -46,12 +46,10 @@ class Batch:
         self.t = lanes.clocks[:, TIME]
         self.episode = lanes.clocks[:, EPISODE]
         self._restart = kernel(self.model, "restart_lanes", lanes, lanes.over)
-        self._step = kernel(self.model, "step_lanes", lanes, self._actions, self._bounds, 1, True)
-        # For a caller that takes one step at a time, where each Python call counts.
+        fixed = (lanes, self._actions, bounds, self.horizon)
+        # These add no Python call to the kernels, which counts when stepping a single copy.
         self.restart_finished = partial(self._restart, lanes, lanes.over)
-        self.try_to_advance = partial(
-            self._step, lanes, self._actions, self._bounds, self.horizon, False
-        )
+        self.step_lanes = partial(kernel(self.model, "step_lanes", *fixed, True), *fixed)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("model", "size", "horizon", "lanes")}
@@ -92,7 +90,7 @@ class Batch:
 
     def advance(self, restart: bool = False) -> None:
         """Step on what has been written into ``actions``."""
-        if not self._step(self.lanes, self._actions, self._bounds, self.horizon, restart):
+        if not self.step_lanes(restart):
             self.model.spaces.checked_actions(self._actions[~self.lanes.over])
 
     def policy_uniforms(self) -> Array:
@@ -109,7 +107,7 @@ class Batch:
 
     @cached_property
     def _choose(self) -> Any:
-        return program_of(self.model).plain(self.model, "_choose")
+        return program_of(self.model).plain(self.model, "choose")
 
     def read(self, names: Collection[str]) -> dict[str, Array]:
         """The named variables now, one value a row."""

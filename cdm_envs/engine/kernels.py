@@ -30,7 +30,8 @@ def _begin(model: Any, state: Array, key: int) -> None:
         start(model, state[0], fork(key, 0))
 
 
-def _choose(model: Any, state: Array, t: int, key: int, actions: Array, chances: Array) -> None:
+def choose(model: Any, state: Array, t: int, key: int, actions: Array, chances: Array) -> None:
+    """Write the logging policy's actions and their probabilities."""
     if NETWORKED:
         chosen, chance = behave(model, state, t, policy_noise(key, t))
         for unit in range(state.shape[0]):
@@ -130,7 +131,7 @@ def record_episodes(
                 return -1
             _copy(state, out.observations[row])
             if not given:
-                _choose(model, state, t, key, out.actions[row], out.propensities[row])
+                choose(model, state, t, key, out.actions[row], out.propensities[row])
             _copy(state, out.before[row])
             terminated = _advance(model, state, out.actions[row], t, key, horizon, out.rewards[row])
             _copy(state, out.after[row])

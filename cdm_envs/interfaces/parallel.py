@@ -12,10 +12,9 @@ from pettingzoo.utils.conversions import parallel_to_aec_wrapper
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.errors import InputError, unknown
 from cdm_envs.core.noise import key_from, seed_key
-from cdm_envs.interfaces.view import View, action_space, observation_space
+from cdm_envs.interfaces.view import NEEDS_RESET, View, action_space, observation_space
 
 ByAgent = dict[str, Any]
-_OVER = "the episode is over, or has not begun: call reset() before step()"
 
 
 class ModelParallelEnv(View, ParallelEnv[str, Any, Any]):
@@ -63,7 +62,7 @@ class ModelParallelEnv(View, ParallelEnv[str, Any, Any]):
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         if not self.agents:
-            raise ResetNeeded(_OVER)
+            raise ResetNeeded(NEEDS_RESET)
         batch = self._batch
         batch.step(self._joint(actions))
         if batch.lanes.over[0]:
@@ -134,7 +133,7 @@ class ModelTurnEnv(parallel_to_aec_wrapper[str, Any, Any]):
 
     def step(self, action: Any) -> None:
         if not self.unwrapped.agents and not getattr(self, "agents", None):
-            raise ResetNeeded(_OVER)
+            raise ResetNeeded(NEEDS_RESET)
         if self.unwrapped.agents:
             self.unwrapped.check_action(self.agent_selection, action)
         super().step(action)

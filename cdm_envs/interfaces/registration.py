@@ -13,7 +13,7 @@ from cdm_envs.core.errors import InputError, unknown
 if TYPE_CHECKING:
     from cdm_envs.core.model import Model
 
-_ENV = "cdm_envs.interfaces.single:ModelEnv"
+ENTRY_POINT = "cdm_envs.interfaces.single:ModelEnv"
 _PASSIVE_WRAPPERS = {"OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "Monitor"}
 _PASSIVE_WRAPPERS |= {"ModelTurnEnv", "OrderEnforcingWrapper", "parallel_to_aec_wrapper"}
 
@@ -40,7 +40,7 @@ def register(
     vector = "cdm_envs.interfaces.vector:ModelVectorEnv"
     # The environment makes these wrappers' checks itself, and they would take a third of its time.
     bare: dict[str, Any] = {"order_enforce": False, "disable_env_checker": True}
-    gymnasium.register(env_id, _ENV, vector_entry_point=vector, kwargs=kwargs, **bare)
+    gymnasium.register(env_id, ENTRY_POINT, vector_entry_point=vector, kwargs=kwargs, **bare)
     if many_agents:
         module = "cdm_envs.interfaces.parallel"
         pettingzoo.register("parallel", env_id, f"{module}:ModelParallelEnv", kwargs=kwargs)
@@ -49,7 +49,7 @@ def register(
 
 def _our_ids() -> dict[str, dict[str, Any]]:
     specs = gymnasium.registry.items()
-    return {env_id: spec.kwargs for env_id, spec in specs if spec.entry_point == _ENV}
+    return {env_id: spec.kwargs for env_id, spec in specs if spec.entry_point == ENTRY_POINT}
 
 
 def model_class(model: "str | type[Model]") -> "type[Model]":

@@ -11,7 +11,7 @@ from gymnasium.error import ResetNeeded
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.noise import key_from
 from cdm_envs.engine.batch import Batch
-from cdm_envs.interfaces.view import View, action_space, observation_space
+from cdm_envs.interfaces.view import NEEDS_RESET, View, action_space, observation_space
 
 
 class ModelEnv(View, gymnasium.Env[Any, Any]):
@@ -61,12 +61,12 @@ class ModelEnv(View, gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._over:
-            raise ResetNeeded("the episode is over, or has not begun: call reset() before step()")
+            raise ResetNeeded(NEEDS_RESET)
         batch = self._batch
         chosen, observe, reward, terminated, truncated, info = self._shortcuts
         if isinstance(action, _INTEGERS) and 0 <= action < self._plain_actions:
             chosen[0] = action
-            batch.try_to_advance()
+            batch.step_lanes(False)  # In range, so there is no refusal to explain.
         elif (
             type(action) is np.ndarray
             and action.shape == self._box_shape

@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from cdm_envs.core.errors import InputError
 from cdm_envs.envs.tabular import TabularMDP, outcomes_of, tabular_mdp
 from cdm_envs.interfaces.foreign import time_limit
-from cdm_envs.interfaces.registration import altering_wrapper
+from cdm_envs.interfaces.registration import ENTRY_POINT, altering_wrapper
 
 
 def from_tables(
@@ -67,5 +67,4 @@ def from_toy_text(
 
 
 def _made(model: TabularMDP) -> gymnasium.Env[Any, Any]:
-    entry_point = "cdm_envs.interfaces.single:ModelEnv"
-    return gymnasium.make(EnvSpec("TabularMDP", entry_point, kwargs={"model": model}))
+    return gymnasium.make(EnvSpec("TabularMDP", ENTRY_POINT, kwargs={"model": model}))

@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.errors import InputError, whole_number
 from cdm_envs.core.noise import key_from, seed_key
-from cdm_envs.interfaces.view import View, action_space, observation_space
+from cdm_envs.interfaces.view import NEEDS_RESET, View, action_space, observation_space
 
 
 class ModelVectorEnv(View, VectorEnv[Any, Any, Any]):
@@ -61,7 +61,7 @@ class ModelVectorEnv(View, VectorEnv[Any, Any, Any]):
     def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         batch, lanes = self._batch, self._batch.lanes
         if not self._begun or (self._mode is AutoresetMode.DISABLED and lanes.over.any()):
-            raise ResetNeeded("an episode is over, or has not begun: call reset() before step()")
+            raise ResetNeeded(NEEDS_RESET)
         batch.step(actions, restart=self._mode is AutoresetMode.NEXT_STEP)
         info = self._info()
         if self._mode is AutoresetMode.SAME_STEP and lanes.over.any():

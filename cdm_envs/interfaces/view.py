@@ -12,6 +12,7 @@ from cdm_envs.core.spaces import Spaces
 from cdm_envs.engine.batch import Batch
 from cdm_envs.interfaces.registration import build_model
 
+NEEDS_RESET = "the episode is over, or has not begun: call reset() before step()"
 # Infinite bounds draw warnings from the checkers.
 _UNBOUNDED = float(np.finfo(np.float32).max)
 _UNITS_RENDERED = 10

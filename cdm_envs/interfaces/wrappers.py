@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
-from cdm_envs.core.errors import InputError, whole_number
+from cdm_envs.core.errors import InputError, fraction, whole_number
 from cdm_envs.core.spaces import Spaces
 from cdm_envs.interfaces.foreign import flat, model_within, spaces_of, time_limit
 from cdm_envs.interfaces.view import observation_space
@@ -81,9 +81,7 @@ class WithHistory(_Wrapper):
     def __init__(self, env: Env, steps: int = 1) -> None:
         super().__init__(env, steps=steps)
         inner = _as_columns(spaces_of(env))
-        width = inner.action_bounds.shape[1]
-        actions = ["action"] if width == 1 else [f"action_{j}" for j in range(width)]
-        names, levels = [*inner.observed, *actions, "reward"], dict(inner.categories)
+        names, levels = [*inner.observed, *inner.action_names, "reward"], dict(inner.categories)
         self._first_action = inner.labels[0] if inner.labels else 0
         past = levels | ({} if inner.box else {"action": inner.labels or (*range(inner.actions),)})
         observed, blank = list(inner.observed), [len(past.get(name, ())) for name in names]
@@ -105,13 +103,10 @@ class WithHistory(_Wrapper):
     def step(self, action: Any) -> Step:
         taken = flat(self.action_space, action) - self._first_action
         observation, reward, terminated, truncated, info = self.env.step(action)
-        now, (before, earlier) = (
-            flat(self.env.observation_space, observation),
-            np.split(self._seen, [self._width]),
-        )
-        self._seen = np.concatenate([now, before, taken, [float(reward)], earlier])[
-            : len(self._seen)
-        ]
+        now = flat(self.env.observation_space, observation)
+        before, earlier = np.split(self._seen, [self._width])
+        history = np.concatenate([now, before, taken, [float(reward)], earlier])
+        self._seen = history[: len(self._seen)]
         return self._seen.copy(), reward, terminated, truncated, info
 
 
@@ -130,9 +125,8 @@ class ShapedReward(_Wrapper):
         if not callable(potential) and np.shape(potential) != (spaces_of(env).states,):
             raise InputError("potential must be a function of an observation, or one value a state")
         model = model_within(env)
-        self._gamma = (1.0 if model is None else model.gamma) if gamma is None else gamma
-        if not 0 <= self._gamma <= 1:
-            raise InputError(f"gamma must be from 0 to 1, not {gamma!r}")
+        usual = 1.0 if model is None else model.gamma
+        self._gamma = usual if gamma is None else fraction("gamma", gamma)
         self._potential, self._last = potential, 0.0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
