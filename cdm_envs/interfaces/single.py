@@ -62,20 +62,19 @@ class ModelEnv(View, gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._over:
             raise ResetNeeded(NEEDS_RESET)
-        batch = self._batch
-        chosen, observe, reward, terminated, truncated, info = self._shortcuts
+        chosen, advance, observe, reward, terminated, truncated, info = self._shortcuts
         if isinstance(action, _INTEGERS) and 0 <= action < self._plain_actions:
             chosen[0] = action
-            batch.step_lanes(False)  # In range, so there is no refusal to explain.
+            advance()
         elif (
             type(action) is np.ndarray
             and action.shape == self._box_shape
             and action.dtype.kind == chosen.dtype.kind
         ):
             chosen[...] = action
-            batch.advance()
+            self._batch.advance()
         else:
-            batch.step(action)
+            self._batch.step(action)
         self._over = terminated[0] or truncated[0]
         return observe(), reward(), terminated[0], truncated[0], info()
 
@@ -90,6 +89,8 @@ class _Shortcuts(NamedTuple):
     """The quickest ways in and out of a batch of one. A step costs little more than these."""
 
     action: Array
+    advance: Callable[[], bool]
+    """For an action known to be in range, as it explains no refusal."""
     observe: Callable[[], Any]
     reward: Callable[[], float]
     terminated: Any
@@ -102,6 +103,7 @@ class _Shortcuts(NamedTuple):
         alone = model.unit_count == 1
         return cls(
             action=batch.actions.reshape(-1),
+            advance=partial(batch.step_lanes, False),
             observe=observations.item if model.spaces.states else observations.copy,
             reward=batch.rewards.item if alone else lambda: float(batch.rewards.mean()),
             terminated=batch.lanes.terminated.data,
