@@ -12,9 +12,9 @@ from sklearn.svm import SVC
 
 import cdm_envs as cdm
 from cdm_agents import DWOLS, OWL, ALearning, BatchQ, DecisionList, PolicyTree, ValueSearch
+from cdm_agents.learners.logit import weighted_logit
 from cdm_agents.learners.stages import stages_of
-from cdm_agents.learners.terms import weighted_logit
-from cdm_agents.learners.weighted import _best_step
+from cdm_agents.learners.weighted import best_step
 from cdm_envs.truth.regret import Regret
 
 CD4_MODELS = {
@@ -213,11 +213,11 @@ def test_the_tree_is_the_best_of_depth_two(seed):
 
 
 @given(st.integers(0, 10_000))
-def test_a_line_search_finds_the_best_step(seed):
+def test_a_line_search_finds_thebest_step(seed):
     lead, slope, gains = np.random.default_rng(seed).normal(size=(3, 20))
     steps = np.concatenate([-lead / slope + 1e-7, -lead / slope - 1e-7])
     best = max(gains[lead + step * slope > 0].sum() for step in steps)
-    assert gains[lead + _best_step(lead, slope, gains) * slope > 0].sum() == pytest.approx(best)
+    assert gains[lead + best_step(lead, slope, gains) * slope > 0].sum() == pytest.approx(best)
 
 
 def test_value_search_beats_the_surrogate_loss_where_a_line_is_the_wrong_shape():

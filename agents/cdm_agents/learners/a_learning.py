@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cdm_agents.learners.linear import LinearRegime, LinearStage
+from cdm_agents.learners.logit import weighted_logit
 from cdm_agents.learners.stages import Decisions
-from cdm_agents.learners.terms import LinearTerms, weighted_logit
+from cdm_agents.learners.terms import LinearTerms
 from cdm_agents.nuisance import Basis, assign_folds, predict_propensities
 from cdm_agents.nuisance.logit import PRECISION
 from cdm_envs.core.arrays import Array

@@ -10,11 +10,12 @@ import numpy as np
 from cdm_agents.learners.iteration import Backup, CellBackup, Iterating, ModelBackup, ModelRule
 from cdm_agents.learners.policy import FixedRule, LearnedPolicy, Rule, TableRule
 from cdm_agents.nuisance import Covariates, PropensityModel
+from cdm_agents.online.options import number
 from cdm_agents.sequential.backward import Stage
 from cdm_agents.sequential.regressions import CellMeans
 from cdm_agents.sequential.steps import by_step
 from cdm_envs.core.arrays import Array
-from cdm_envs.core.errors import InputError, NotApplicable, whole_number
+from cdm_envs.core.errors import NotApplicable, whole_number
 from cdm_envs.core.log import Log
 from cdm_envs.core.method import FINITE_ACTIONS, FINITE_STATES, Learner
 from cdm_envs.core.spaces import Spaces
@@ -96,10 +97,8 @@ class PessimisticFQI(Iterating):
     name = "lcb"
 
     def backup(self, stage: Stage) -> Backup:
-        if not (isinstance(self.caution, int | float) and 0 <= self.caution < math.inf):
-            raise InputError(f"caution must be a number of at least 0, not {self.caution!r}")
         kind = LowerCells if isinstance(stage.regression, CellMeans) else LowerModel
-        return kind(stage, self.caution)
+        return kind(stage, number("caution", self.caution))
 
 
 class BaselineCells(CellBackup):

@@ -8,6 +8,7 @@ import numpy as np
 
 from cdm_agents.learners.policy import FixedRule, LearnedPolicy, Rule, TableRule
 from cdm_agents.nuisance import Covariates, LeastSquares, OutcomeModel
+from cdm_agents.online.options import number
 from cdm_agents.sequential.backward import Stage
 from cdm_agents.sequential.fqe import markov_assumptions
 from cdm_agents.sequential.plans import markov_plan, steps_that_count
@@ -115,7 +116,7 @@ def greedy_backup(stage: Stage) -> Backup:
 
 @dataclass(kw_only=True)
 class Iterating(Learner):
-    """A subclass may write ``backup``."""
+    """A subclass may write ``backup`` or ``plan``."""
 
     horizon: float | None = None
     """Steps to plan for, or ``math.inf``, in place of the log's horizon. It pools all steps."""
@@ -146,17 +147,17 @@ class Iterating(Learner):
 
     def fit(self, log: Log) -> LearnedPolicy:
         log, horizon = self.timing(log)
-        spec = getattr(self, "outcome_model", None)
-        rules, diagnostics = iterate(log, horizon, spec, self.backup)
+        rules, diagnostics = self.plan(log, horizon)
         policy = LearnedPolicy(self.name, log, rules, log.ends_at_horizon)
         policy.diagnostics = diagnostics
         return policy
 
+    def plan(self, log: Log, horizon: float) -> tuple[list[Rule], dict[str, Any]]:
+        return iterate(log, horizon, getattr(self, "outcome_model", None), self.backup)
+
 
 def discount(gamma: Any, log: Log) -> float:
-    if gamma is not None and not (isinstance(gamma, int | float) and 0 <= gamma <= 1):
-        raise InputError(f"gamma must be from 0 to 1, not {gamma!r}")
-    return log.gamma if gamma is None else gamma
+    return log.gamma if gamma is None else number("gamma", gamma, 1)
 
 
 def iterate(log: Log, horizon: Any, spec: Any, backup: Any) -> tuple[list[Rule], dict[str, Any]]:

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from cdm_agents.learners.iteration import Backup, CellBackup, Iterating, greedy_backup, iterate
-from cdm_agents.learners.policy import LearnedPolicy
+from cdm_agents.learners.policy import Rule
 from cdm_agents.nuisance import Basis, Covariates, OutcomeModel
+from cdm_agents.online.options import number
 from cdm_agents.sequential.backward import Stage
 from cdm_agents.sequential.steps import by_step, first_steps
 from cdm_envs.core.arrays import Array
-from cdm_envs.core.errors import InputError, NotApplicable, whole_number
+from cdm_envs.core.errors import NotApplicable, whole_number
 from cdm_envs.core.log import Log
 
 _BANDWIDTH = 0.2
@@ -98,22 +99,16 @@ class ModelPlanning(Iterating):
     name = "model-planning"
 
     def backup(self, stage: Stage) -> Backup:
-        if not (isinstance(self.prior, int | float) and self.prior >= 0):
-            raise InputError(f"prior must be a number of at least 0, not {self.prior!r}")
-        return SmoothedCells(stage, self.prior)
+        return SmoothedCells(stage, number("prior", self.prior))
 
-    def fit(self, log: Log) -> LearnedPolicy:
+    def plan(self, log: Log, horizon: float) -> tuple[list[Rule], dict[str, Any]]:
         if log.spaces.states:
             if self.dynamics_model is not None:
                 raise NotApplicable("finite states are counted, so take no dynamics_model")
-            return super().fit(log)
-        log, horizon = self.timing(log)
+            return super().plan(log, horizon)
         if log.final_observations is None and not log.ended.all():
             raise NotApplicable("needs the final observation of each truncated episode")
-        rules, diagnostics = iterate(self._simulate(log), horizon, None, greedy_backup)
-        policy = LearnedPolicy(self.name, log, rules, log.ends_at_horizon)
-        policy.diagnostics = diagnostics
-        return policy
+        return iterate(self._simulate(log), horizon, None, greedy_backup)
 
     def _simulate(self, log: Log) -> Log:
         """Whole episodes if there are stages, and otherwise single steps from logged states."""

@@ -1,6 +1,5 @@
 """V-learning."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +9,11 @@ from cdm_agents.learners.iteration import discount
 from cdm_agents.learners.policy import LearnedPolicy
 from cdm_agents.learners.terms import LinearRule, LinearTerms, require_few
 from cdm_agents.nuisance import Basis, Covariates
+from cdm_agents.online.options import number
 from cdm_agents.sequential.propensities import Propensities
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import STANDARD
-from cdm_envs.core.errors import InputError, NotApplicable
+from cdm_envs.core.errors import NotApplicable
 from cdm_envs.core.log import Log
 from cdm_envs.core.method import FINITE_ACTIONS, Learner
 
@@ -55,8 +55,7 @@ class VLearning(Learner):
             raise NotApplicable("v-learning needs a gamma below 1, or episodes that all terminate")
         if not log.ended.all() and log.final_observations is None:
             raise NotApplicable("needs the final observation of each truncated episode")
-        if not (isinstance(self.penalty, int | float) and 0 < self.penalty < math.inf):
-            raise InputError(f"penalty must be a number above 0, not {self.penalty!r}")
+        ridge = number("penalty", self.penalty, positive=True) / len(log)
         x = Covariates.of(log.spaces, log.observations)
         terms = LinearTerms(self.rule, x, log.spaces)
         taken, actions = np.unique(log.actions, return_inverse=True)
@@ -66,7 +65,6 @@ class VLearning(Learner):
 
         def loss(flat: Array) -> tuple[float, Array]:
             found, slope = value(flat.reshape(len(taken), -1))
-            ridge = self.penalty / len(log)
             return float(ridge * flat @ flat) - found, 2 * ridge * flat - slope.ravel()
 
         start = np.zeros(len(taken) * len(terms.names))

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from cdm_agents.learners.logit import weighted_logit
 from cdm_agents.learners.policy import FixedRule, Rule
 from cdm_agents.learners.scores import ScoreLearner
 from cdm_agents.learners.stages import Decisions
-from cdm_agents.learners.terms import LinearRule, LinearTerms, weighted_logit
+from cdm_agents.learners.terms import LinearRule, LinearTerms
 from cdm_agents.nuisance import features
 from cdm_agents.nuisance.models import fresh
 from cdm_envs.core.arrays import Array
@@ -122,11 +123,11 @@ class ValueSearch(LinearScoreLearner):
                 bar, gains = levels[rival], scores[:, action] - scores[rival]
                 for axis in axes:
                     lead = design @ found[:, action] - bar
-                    found[:, action] += axis * _best_step(lead, design @ axis, gains)
+                    found[:, action] += axis * best_step(lead, design @ axis, gains)
         return found
 
 
-def _best_step(lead: Array, slope: Array, gains: Array) -> float:
+def best_step(lead: Array, slope: Array, gains: Array) -> float:
     """The step that maximises the total of ``gains`` where ``lead + step × slope`` is positive."""
     moving = np.abs(slope) > 1e-9
     crossings, changes = -lead[moving] / slope[moving], (gains * np.sign(slope))[moving]

@@ -1,18 +1,17 @@
 """Structure from a greedy search over equivalence classes."""
 
 import math
-import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
+from cdm_agents.online.options import number
 from cdm_agents.structure.base import SUFFICIENT, GraphLearner
 from cdm_agents.structure.fits import Fits
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
-from cdm_envs.core.errors import InputError
 from cdm_envs.core.patterns import Knowledge, completed, equivalence_class, members, reached
 
 Nodes = frozenset[int]
@@ -35,10 +34,8 @@ class GES(GraphLearner):
     """Multiplies the BIC's price of a coefficient."""
 
     def search(self, blocks: list[Array], knowledge: Knowledge) -> Array:
-        if not (isinstance(self.penalty, numbers.Real) and self.penalty > 0):
-            raise InputError(f"penalty must be above 0, not {self.penalty!r}")
         fits = Fits(blocks)
-        price = self.penalty * math.log(fits.rows)
+        price = number("penalty", self.penalty, positive=True) * math.log(fits.rows)
 
         @cache
         def cost(effect: int, causes: Nodes) -> float:
