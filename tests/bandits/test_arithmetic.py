@@ -15,14 +15,16 @@ from cdm_agents import (
     GradientBandit,
     LinearGreedy,
     LinTS,
+    LinUCB,
     LogisticUCB,
     ModelBandit,
     MultinomialLogitBandit,
     MultiTaskThompson,
     Thompson,
 )
-from cdm_agents.bandits.rules import beta_chance_best, normal_chance_best
+from cdm_agents.bandits.chance_best import beta_chance_best, normal_chance_best
 from cdm_agents.bandits.slates import best_assortment
+from cdm_agents.bandits.tally import Tally
 from cdm_envs.interfaces.registration import model_of
 
 SEEDS = st.integers(0, 10**6)
@@ -57,6 +59,19 @@ def test_chances_of_being_best_hold_across_very_unequal_spreads(seed, arms):
 def test_a_rare_arm_keeps_its_small_chance():
     found = normal_chance_best(np.array([[0.0, -5.0]]), np.ones((1, 2)))[0, 1]
     assert found == pytest.approx(special.ndtr(-5 / np.sqrt(2)), rel=0.1)
+
+
+@given(SEEDS)
+def test_a_tally_gives_the_larger_of_an_arms_spread_and_its_groups(seed):
+    rng, tally = np.random.default_rng(seed), Tally(2, 3)
+    groups, arms = np.divmod(rng.permutation(60) % 6, 3)
+    rewards = 1e6 + rng.normal(0, 1 + 3 * arms)
+    tally.add(groups, arms, rewards)
+    for group, arm in np.ndindex(2, 3):
+        own, all_arms = rewards[(groups == group) & (arms == arm)], rewards[groups == group]
+        assert tally.means()[group, arm] == pytest.approx(own.mean(), abs=1e-6)
+        error = max(own.std(ddof=1), all_arms.std(ddof=1)) / np.sqrt(10)
+        assert tally.errors(None)[group, arm] == pytest.approx(error)
 
 
 def test_a_thompson_history_can_be_reweighted():
@@ -95,6 +110,24 @@ def test_the_gradient_bandit_is_the_textbook_update():
         assert log.propensities[t] == pytest.approx(chances[action])
         baseline = log.rewards[: max(t, 1)].mean()
         preferences += 0.3 * (reward - baseline) * (np.eye(5)[action] - chances)
+
+
+def test_linucb_is_the_papers_algorithm():
+    env = model_of("ContextualBandit", actions=3, features=4)
+    agent = LinUCB(alpha=0.7, ridge=2.0)
+    log = cdm.train(env, agent, 300, runs=2).log(1)
+    gram, moments = np.tile(2 * np.eye(5), (3, 1, 1)), np.zeros((3, 5))
+    rows = zip(log.observations, log.actions, log.rewards, log.propensities, strict=True)
+    for context, action, reward, propensity in rows:
+        x, inverses = np.r_[1, context], np.linalg.inv(gram)
+        bounds = (inverses @ x * moments).sum(axis=1) + 0.7 * np.sqrt(inverses @ x @ x)
+        tied = bounds > bounds.max() - 1e-10
+        assert tied[action]
+        assert propensity == 1 / tied.sum()
+        gram[action] += np.outer(x, x)
+        moments[action] += reward * x
+    solved = np.linalg.solve(gram, moments[..., None])[..., 0]
+    np.testing.assert_allclose(agent.coefficients[1], solved)
 
 
 def test_lints_plays_from_the_posterior():
@@ -142,6 +175,14 @@ def test_a_flexible_model_beats_a_linear_one_on_curved_rewards():
     agents = ModelBandit(outcome_model=KernelRidge(kernel="rbf")), ModelBandit()
     flexible, linear = (cdm.train(model, agent, 600).regret[:, 300:].mean() for agent in agents)
     assert flexible < linear / 2
+
+
+def test_the_default_model_plays_as_a_ridge_regression_does():
+    from sklearn.linear_model import Ridge
+
+    agents = ModelBandit(), ModelBandit(outcome_model=Ridge())
+    default, named = (cdm.train("ContextualBandit", a, 100, runs=2).log(1) for a in agents)
+    np.testing.assert_allclose(default.propensities, named.propensities)
 
 
 def test_a_classifier_gives_chances_and_not_classes():

@@ -163,6 +163,8 @@ def test_a_special_need_is_named(name, need):
         ("ucb", "noise", 0),
         ("ucb", "log", "file.parquet"),
         ("thompson", "epsilon", 2),
+        ("linucb", "alpha", -1),
+        ("linucb", "ridge", 0),
         ("lints", "logged_episodes", -1),
         ("lints", "prior_mean", 0.5),
         ("ipw-greedy", "epsilon", 0),
@@ -194,3 +196,10 @@ def test_unplayed_arms_come_first(name):
     for run in range(4):
         assert sorted(training.log(run).actions) == [0, 1, 2, 3, 4]
         np.testing.assert_allclose(training.log(run).propensities, 1 / np.arange(5, 0, -1))
+
+
+def test_the_units_of_a_network_share_what_they_learn():
+    env = model_of("Interference", units=50)
+    training = cdm.train(env, "linucb", 40, runs=2)
+    assert training.log(0) == cdm.train(env, "linucb", 40).log()
+    assert cdm.truth(env, cdm.Effect(training.policy(1), cdm.Uniform()), 200).interval[0] > 0

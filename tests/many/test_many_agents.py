@@ -154,6 +154,39 @@ def test_elimination_finds_the_best_joint_action(units, actions, density, seed):
     np.testing.assert_array_equal(graph.best(scores), best)
 
 
+def test_local_rewards_are_a_ridge_regression_with_a_level_for_each_arm():
+    agent = cdm.method("multi-agent-thompson")
+    log, (fit,) = cdm.train(RING, agent, 150).log(), agent.fits
+    arms, x = fit.graph.arms_of(log.actions.reshape(150, 12)), log.observations.reshape(150, 12, -1)
+    means, variances = fit.predict(x[:1], fit.slopes)[0], fit.variances(x[0].copy())
+    rng, squares = np.random.default_rng(0), 0
+    drawn = np.concatenate([fit.draw(x[0].copy(), rng) for _ in range(2000)])
+    for unit, action in np.ndindex(12, 2):
+        rows = arms[:, unit] % 2 == action
+        own, y = np.unique(arms[rows, unit]), log.rewards[unit::12][rows]
+        design = np.hstack([arms[rows, unit, None] == own, x[rows, unit]])
+        penalty = np.diag(np.arange(design.shape[1]) >= len(own))
+        inverse = np.linalg.inv(design.T @ design + penalty)
+        at = np.hstack([np.eye(len(own)), np.tile(x[0, unit], (len(own), 1))])
+        np.testing.assert_allclose(means[own], at @ inverse @ design.T @ y)
+        np.testing.assert_allclose(variances[own], np.diag(at @ inverse @ at.T))
+        squares += y @ y - y @ design @ inverse @ design.T @ y
+    assert fit.squares.sum() == pytest.approx(squares)
+    # A variance from 2,000 draws has a relative error of 0.032.
+    np.testing.assert_allclose(drawn.var(axis=0), fit.noise**2 * variances, rtol=4 * 0.032)
+
+
+def test_linear_values_are_a_ridge_regression_on_the_rewards():
+    agent = cdm.method("independent-q")
+    log = cdm.train(RING, agent, 60).log()
+    for unit, action in np.ndindex(12, 2):
+        rows = (np.arange(len(log)) % 12 == unit) & (log.actions == action)
+        x = np.column_stack([np.ones(rows.sum()), log.observations[rows]])
+        ridge = np.diag((x**2).sum(axis=0) / len(x) ** 2 + 0.01)
+        solved = np.linalg.solve(x.T @ x + ridge, x.T @ log.rewards[rows])
+        np.testing.assert_allclose(agent.coefficients[unit, 0, action], solved, atol=1e-5)
+
+
 def test_what_does_not_fit_is_refused():
     with pytest.raises(cdm.NotApplicable, match="a network of units"):
         cdm.train("MDP", "mean-field-q", 1)

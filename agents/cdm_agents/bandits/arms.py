@@ -5,10 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from cdm_agents.bandits.rules import beta_chance_best, mostly_greedy, normal_chance_best, with_floor
+from cdm_agents.bandits.chance_best import beta_chance_best, normal_chance_best
+from cdm_agents.bandits.tally import Tally
 from cdm_agents.bandits.warm import WarmAgent
-from cdm_agents.online.exploration import greedy
-from cdm_agents.online.options import number
+from cdm_agents.online.exploration import greedy, mostly_greedy, softmax, with_floor
+from cdm_agents.online.options import number, number_or_none
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import STEADY
 from cdm_envs.core.errors import NotApplicable
@@ -20,48 +21,6 @@ BANDIT = Need(
     "one decision an episode, or a single state",
     lambda task: task.horizon == 1 or task.spaces.states == 1,
 )
-
-
-class Tally:
-    """The pulls and rewards of each arm, as ``[groups, arms]``. A group is usually a run."""
-
-    def __init__(self, groups: int, arms: int) -> None:
-        self.pulls, self.sums, self.squares = (np.zeros((groups, arms)) for _ in range(3))
-        self.anchors = np.full(groups, np.nan)
-        """An early reward. Squares are taken about it, so a large mean costs no precision."""
-        self.binary = np.ones(groups, bool)
-        """Whether all of a group's rewards have been 0 or 1."""
-
-    def add(self, groups: Array, arms: Array, rewards: Array, weights: Array | float = 1.0) -> None:
-        np.add.at(self.pulls, (groups, arms), weights)
-        np.add.at(self.sums, (groups, arms), weights * rewards)
-        new = np.isnan(self.anchors[groups])
-        self.anchors[groups[new]] = rewards[new]
-        np.add.at(self.squares, (groups, arms), weights * (rewards - self.anchors[groups]) ** 2)
-        self.binary[groups[(rewards != 0) & (rewards != 1)]] = False
-
-    def means(self, unplayed: float = 0.0) -> Array:
-        out = np.full(self.pulls.shape, unplayed)
-        return np.divide(self.sums, self.pulls, out=out, where=self.pulls > 0)
-
-    def errors(self, noise: float | None) -> Array:
-        """The standard error of each mean. An unplayed arm counts as played once.
-
-        With no ``noise`` given, an arm's variance is taken to be its own or that of all the
-        group's rewards, whichever is more, so that a few like rewards do not pass for certainty.
-        """
-        pulls = np.maximum(self.pulls, 1)
-        if noise is not None:
-            return noise / np.sqrt(pulls)
-        total = np.maximum(self.pulls.sum(axis=1), 1)
-        sums = self.sums - self.pulls * np.nan_to_num(self.anchors)[:, None]
-        overall = _variance(total, sums.sum(axis=1), self.squares.sum(axis=1))
-        variances = np.maximum(_variance(pulls, sums, self.squares), overall[:, None])
-        return np.sqrt(np.where(variances > 0, variances, 1) / pulls)
-
-
-def _variance(count: Array, total: Array, squares: Array) -> Array:
-    return (squares - total**2 / count) / np.maximum(count - 1, 1)
 
 
 @dataclass(repr=False, eq=False)
@@ -87,7 +46,7 @@ class ArmAgent(WarmAgent):
         self.tally = Tally(task.runs, task.spaces.actions)
 
     def read(self, run: int, log: Log) -> None:
-        weights: Array | float = 1.0
+        weights = None
         if log.propensities is not None:
             # Each arm gets its inverse-propensity mean, and counts for its effective sample size.
             inverse = 1 / log.propensities
@@ -108,7 +67,7 @@ class ArmAgent(WarmAgent):
         return self.run_of_row
 
     def act(self, seen: Seen) -> Array:
-        return self.chances()[self.groups(seen.observations)]
+        return self.chances().take(self.groups(seen.observations), axis=0)
 
     def update(self, step: Transition) -> None:
         self.tally.add(self.groups(step.observations), step.actions, step.rewards)
@@ -130,8 +89,7 @@ class EpsilonGreedy(ArmAgent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.epsilon is not None:
-            self.epsilon = number("epsilon", self.epsilon, 1)
+        self.epsilon = number_or_none("epsilon", self.epsilon, 1)
 
     def chances(self) -> Array:
         return mostly_greedy(self.tally.means(np.inf), self.tally.pulls, self.epsilon)
@@ -143,8 +101,7 @@ class NoisyArmAgent(ArmAgent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.noise is not None:
-            self.noise = number("noise", self.noise, positive=True)
+        self.noise = number_or_none("noise", self.noise, positive=True)
 
 
 @dataclass(kw_only=True)
@@ -159,15 +116,10 @@ class UCB(NoisyArmAgent):
     """
 
     def bounds(self) -> Array:
-        tally = self.tally
-        errors = tally.errors(self.noise or 0.5)
-        if self.noise is None and not tally.binary.all():
-            errors = np.where(tally.binary[:, None], errors, tally.errors(None))
-        rounds = np.maximum(tally.pulls.sum(axis=1, keepdims=True), 1)
-        return tally.means(np.inf) + errors * np.sqrt(2 * np.log(rounds))
+        return self.tally.upper_bounds(self.noise)
 
     def chances(self) -> Array:
-        return greedy(self.bounds())
+        return mostly_greedy(self.bounds(), self.tally.pulls, 0.0)
 
 
 @dataclass(kw_only=True)
@@ -191,17 +143,15 @@ class Thompson(NoisyArmAgent):
         self.epsilon = number("epsilon", self.epsilon, 1)
 
     def chances(self) -> Array:
-        tally, chances = self.tally, np.empty(self.tally.pulls.shape)
-        beta = tally.binary & (self.noise is None)
-        if beta.any():
+        tally = self.tally
+        (beta,) = (tally.binary & (self.noise is None)).nonzero()
+        if len(beta) < len(tally.pulls):
+            chances = normal_chance_best(tally.means(np.inf), tally.errors(self.noise))
+        else:
+            chances = np.empty(tally.pulls.shape)
+        if len(beta):
             wins = tally.sums[beta]
             chances[beta] = beta_chance_best(1 + wins, 1 + tally.pulls[beta] - wins)
-        if not beta.all():
-            chances[~beta] = normal_chance_best(
-                tally.means()[~beta], tally.errors(self.noise)[~beta]
-            )
-            waiting = ~beta & (tally.pulls == 0).any(axis=1)
-            chances[waiting] = greedy(tally.pulls[waiting] == 0)
         return with_floor(chances, self.epsilon)
 
     def policy(self, run: int = 0) -> Policy:
@@ -235,18 +185,14 @@ class GradientBandit(Agent):
         self.preferences = np.zeros((task.runs, task.spaces.actions))
         self.baselines = np.zeros((task.runs, 1))
 
-    def _chances(self) -> Array:
-        odds = np.exp(self.preferences - self.preferences.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
-
     def act(self, seen: Seen) -> Array:
-        return self._chances().repeat(self.units, axis=0)
+        return softmax(self.preferences).repeat(self.units, axis=0)
 
     def update(self, step: Transition) -> None:
         surprises = step.rewards.reshape(-1, self.units) - self.baselines
         if self.rounds:
             moves = self.step_size * surprises / self.units
-            self.preferences -= moves.sum(axis=1, keepdims=True) * self._chances()
+            self.preferences -= moves.sum(axis=1, keepdims=True) * softmax(self.preferences)
             played = np.arange(len(moves))[:, None], step.actions.reshape(moves.shape)
             np.add.at(self.preferences, played, moves)
         self.rounds += 1

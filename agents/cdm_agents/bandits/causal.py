@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cdm_agents.bandits.arms import UCB, EpsilonGreedy, FixedChances, Tally, Thompson
-from cdm_agents.bandits.rules import mostly_greedy
-from cdm_agents.online.exploration import greedy
+from cdm_agents.bandits.arms import UCB, EpsilonGreedy, FixedChances, Thompson
+from cdm_agents.bandits.tally import Tally
+from cdm_agents.online.exploration import greedy, mostly_greedy
 from cdm_agents.online.options import at_most, number
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.errors import InputError, NotApplicable

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numba import njit
 
+from cdm_agents.bandits.linear import BestLinearReward
 from cdm_agents.nuisance.models import expected, fresh
-from cdm_agents.online.exploration import greedy
+from cdm_agents.online.exploration import greedy, largest
 from cdm_agents.online.features import features, width
 from cdm_agents.online.options import at_most, number
 from cdm_envs.core.arrays import Array
@@ -28,17 +30,29 @@ def _design(x: Array, actions: Array, arms: int) -> Array:
     return blocks.reshape(len(x), -1)
 
 
+@njit(cache=True, error_model="numpy")
+def _by_inverse_gaps(means: Array, rates: Array) -> Array:
+    """``[rows, arms]`` probabilities, at each run's rate."""
+    chances, (rows, arms) = np.empty(means.shape), means.shape
+    for row in range(rows):
+        best, rate, left = largest(means[row]), rates[row * len(rates) // rows], 1.0
+        for arm in range(arms):
+            chances[row, arm] = 1 / (arms + rate * (best - means[row, arm]))
+            left -= chances[row, arm]
+        leaders = means[row] == best
+        chances[row] += leaders * (left / leaders.sum())
+    return chances
+
+
 @dataclass(repr=False, eq=False)
 class BestPredictedReward(Policy):
-    """Takes the action for which a fitted model predicts the most. With no model, all tie."""
+    """Takes the action for which a fitted model predicts the most."""
 
-    model: Any = None
+    model: Any
     timed = False
 
     def means(self, spaces: Spaces, observations: Array) -> Array:
         x, arms = features(spaces, observations), spaces.actions
-        if self.model is None:
-            return np.zeros((len(x), arms))
         design = _design(x.repeat(arms, axis=0), np.tile(np.arange(arms), len(x)), arms)
         return expected(self.model, design).reshape(-1, arms)
 
@@ -78,30 +92,29 @@ class ModelBandit(Agent):
             raise InputError("outcome_model must be a scikit-learn estimator, such as Ridge()")
 
     def start(self, task: Task) -> None:
-        self.task, self.rates = task, np.zeros((task.runs, 1))
-        self.history: list[tuple[Array, Array, Array]] = []
-        self.fits = [BestPredictedReward()] * task.runs
+        self.task, self.rates, self.rounds = task, np.zeros(task.runs), 0
+        self.rows = [slice(run * task.units, (run + 1) * task.units) for run in range(task.runs)]
+        self.history: list[tuple[Array, ...]] = []
+        blank = BestLinearReward(np.zeros((task.spaces.actions, width(task.spaces))))
+        self.fits: list[BestLinearReward | BestPredictedReward] = [blank] * task.runs
         self.next_fit = math.ceil(_FIRST_PULLS * task.spaces.actions / task.units)
 
     def act(self, seen: Seen) -> Array:
-        by_run = zip(self.fits, np.split(seen.observations, self.task.runs), strict=True)
-        means = np.concatenate([fit.means(seen.spaces, observed) for fit, observed in by_run])
-        gaps = means.max(axis=1, keepdims=True) - means
-        chances = 1 / (seen.spaces.actions + self.rates.repeat(self.task.units, axis=0) * gaps)
-        return chances + greedy(means) * (1 - chances.sum(axis=1, keepdims=True))
+        by_run = zip(self.fits, self.rows, strict=True)
+        means = [fit.means(seen.spaces, seen.observations[rows]) for fit, rows in by_run]
+        return _by_inverse_gaps(np.concatenate(means), self.rates)
 
     def update(self, step: Transition) -> None:
-        task = self.task
-        x = features(task.spaces, step.observations)
-        self.history.append((x, step.actions.copy(), step.rewards.copy()))
-        if len(self.history) >= self.next_fit:
-            self.next_fit = math.ceil(_GROWTH * len(self.history))
-            columns = [np.stack(column) for column in zip(*self.history, strict=True)]
-            for run in range(task.runs):
-                own = slice(run * task.units, (run + 1) * task.units)
-                self._fit(run, *(np.concatenate(column[:, own]) for column in columns))
+        self.history.append((step.observations.copy(), step.actions.copy(), step.rewards.copy()))
+        self.rounds += 1
+        if self.rounds >= self.next_fit:
+            self.next_fit = math.ceil(_GROWTH * self.rounds)
+            self.history = [tuple(map(np.concatenate, zip(*self.history, strict=True)))]
+            places = np.arange(self.rounds * self.task.rows).reshape(self.rounds, -1)
+            for run, rows in enumerate(self.rows):
+                self._fit(run, *(column[places[:, rows].ravel()] for column in self.history[0]))
 
-    def _fit(self, run: int, x: Array, actions: Array, rewards: Array) -> None:
+    def _fit(self, run: int, observations: Array, actions: Array, rewards: Array) -> None:
         from sklearn.linear_model import Ridge
 
         if np.ptp(rewards) == 0:
@@ -109,9 +122,13 @@ class ModelBandit(Agent):
         model = Ridge() if self.outcome_model is None else fresh(self.outcome_model)
         if hasattr(model, "predict_proba") and not np.isin(rewards, (0, 1)).all():
             raise NotApplicable("a classifier as outcome_model needs rewards of 0 or 1")
-        arms = self.task.spaces.actions
-        model.fit(_design(x, actions, arms), rewards)
-        self.fits[run] = BestPredictedReward(model)
+        spaces, arms = self.task.spaces, self.task.spaces.actions
+        model.fit(_design(features(spaces, observations), actions, arms), rewards)
+        if self.outcome_model is None:
+            # What all arms share leaves the gaps alone, and predict would be most of a round.
+            self.fits[run] = BestLinearReward(model.coef_.reshape(1 + arms, -1)[1:])
+        else:
+            self.fits[run] = BestPredictedReward(model)
         self.rates[run] = self.greed * math.sqrt(arms * len(rewards)) / rewards.std()
 
     def policy(self, run: int = 0) -> Policy:

@@ -7,7 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
-from cdm_agents.bandits.arms import FixedChances, Tally, Thompson
+from cdm_agents.bandits.arms import FixedChances, Thompson
+from cdm_agents.bandits.tally import Tally
 from cdm_agents.online.exploration import greedy
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.log import Log

@@ -6,18 +6,19 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from cdm_agents.bandits.chance_best import normal_chance_best
 from cdm_agents.bandits.regressions import (
+    FITS_IN_MEMORY,
     add_observed,
     add_weighted_rows,
     optimistic,
     predict,
     untrained,
 )
-from cdm_agents.bandits.rules import mostly_greedy, normal_chance_best, with_floor
 from cdm_agents.bandits.warm import WarmAgent
-from cdm_agents.online.exploration import greedy
+from cdm_agents.online.exploration import greedy, mostly_greedy, with_floor
 from cdm_agents.online.features import features, width
-from cdm_agents.online.options import at_most, number
+from cdm_agents.online.options import number, number_or_none
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.errors import InputError, NotApplicable, unknown
@@ -52,11 +53,14 @@ class BestLinearReward(Policy):
     prior_mean: PriorMean | None = None
     timed = False
 
-    def decide(self, seen: Seen) -> Array:
-        means = features(seen.spaces, seen.observations) @ self.coefficients.T
+    def means(self, spaces: Spaces, observations: Array) -> Array:
+        means = features(spaces, observations) @ self.coefficients.T
         if self.prior_mean is not None:
-            means += _offsets(self.prior_mean, seen.spaces, seen.observations)
-        return greedy(means)
+            means += _offsets(self.prior_mean, spaces, observations)
+        return means
+
+    def decide(self, seen: Seen) -> Array:
+        return greedy(self.means(seen.spaces, seen.observations))
 
 
 @dataclass(kw_only=True)
@@ -69,7 +73,7 @@ class LinearAgent(WarmAgent):
     needs = (
         FINITE_ACTIONS,
         ONE_STAGE,
-        at_most(10**7, "actions × features²", lambda t: t.spaces.actions * width(t.spaces) ** 2),
+        FITS_IN_MEMORY,
     )
     assumes = frozenset({Assumption.LINEAR})
 
@@ -194,8 +198,7 @@ class LinearGreedy(LinearAgent):
         super().__post_init__()
         if self.weighting not in ("none", "ipw", "dr"):
             raise unknown("weighting", self.weighting, ("none", "ipw", "dr"))
-        if self.epsilon is not None:
-            self.epsilon = number("epsilon", self.epsilon, 1, positive=self.weighting != "none")
+        self.epsilon = number_or_none("epsilon", self.epsilon, 1, positive=self.weighting != "none")
 
     def forget(self, task: Task) -> None:
         super().forget(task)

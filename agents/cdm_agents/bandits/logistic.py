@@ -1,8 +1,10 @@
 """Agents that take each arm's log-odds of paying to be linear in the context."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+from numba import njit
 
 from cdm_agents.bandits.linear import LinearAgent, LinTS, LinUCB, Rows
 from cdm_agents.bandits.regressions import add_weighted_rows
@@ -15,16 +17,21 @@ from cdm_envs.core.method import Transition
 _HALVINGS = 16
 
 
-def _mode(means: Array, variances: Array, rewards: Array) -> tuple[Array, Array]:
-    """The likeliest log-odds after a reward, under a normal prior; and the chance that it gives."""
-    from scipy.special import expit
-
-    # The mode is means + variances × (rewards - chance). Newton's method can cycle under a vague
-    # prior, so the chance is found by bisection.
-    chances, furthest = np.full(len(means), 0.5), means + variances * rewards
-    for halving in range(_HALVINGS):
-        chances += np.copysign(0.25 / 2**halving, expit(furthest - variances * chances) - chances)
-    return furthest - variances * chances, chances
+@njit(cache=True)
+def _laplace(means: Array, spreads: Array, arms: Array, rewards: Array) -> tuple[Array, Array]:
+    """The target and weight of the row that takes a normal prior to its Laplace approximation."""
+    targets, weights = np.empty(len(arms)), np.empty(len(arms))
+    for row, arm in enumerate(arms):
+        # The mode is mean + variance × (reward - chance). Newton's method can cycle under a vague
+        # prior, so the chance is found by bisection.
+        chance, variance = 0.5, spreads[row, arm] ** 2
+        furthest = means[row, arm] + variance * rewards[row]
+        for halving in range(_HALVINGS):
+            implied = 1 / (1 + math.exp(variance * chance - furthest))
+            chance += math.copysign(0.25 / 2**halving, implied - chance)
+        weights[row] = chance * (1 - chance)
+        targets[row] = furthest - variance * chance + (rewards[row] - chance) / weights[row]
+    return targets, weights
 
 
 @dataclass(kw_only=True)
@@ -40,11 +47,8 @@ class LogisticAgent(LinearAgent):
         # Each approximation rests on the last, so a run's rows take turns.
         for turn in np.arange(len(rows.rewards)).reshape(len(inverses), -1).T:
             observations, arms, y = rows.observations[turn], rows.actions[turn], rows.rewards[turn]
-            played = np.arange(len(turn)), arms
-            means, spreads = self.beliefs(observations, runs)
-            logits, chances = _mode(means[played], spreads[played] ** 2, y)
-            weights = chances * (1 - chances)
-            targets = self.residuals(observations, arms, logits + (y - chances) / weights)
+            targets, weights = _laplace(*self.beliefs(observations, runs), arms, y)
+            targets = self.residuals(observations, arms, targets)
             x = features(self.spaces, observations)
             add_weighted_rows(inverses, coefficients, x, arms, targets, weights)
 

@@ -10,8 +10,14 @@ import numpy as np
 from numba import njit
 
 from cdm_agents.online.exploration import epsilon_greedy
+from cdm_agents.online.features import width
+from cdm_agents.online.options import at_most
 from cdm_agents.online.updates import dot, least_squares_step
 from cdm_envs.core.arrays import Array
+
+FITS_IN_MEMORY = at_most(
+    10**7, "actions × features²", lambda t: t.spaces.actions * width(t.spaces) ** 2
+)
 
 
 def untrained(runs: int, arms: int, size: int, ridge: float) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from cdm_agents.bandits.arms import Tally
+from cdm_agents.bandits.tally import Tally
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import STEADY, Assumption
 from cdm_envs.core.errors import unknown

@@ -1,14 +1,17 @@
 """Thompson sampling over many related bandits, one an episode."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+from numba import njit
 
-from cdm_agents.bandits.regressions import add_weighted_rows, predict, untrained
-from cdm_agents.bandits.rules import normal_chance_best
+from cdm_agents.bandits.chance_best import normal_chance_best
+from cdm_agents.bandits.regressions import FITS_IN_MEMORY, add_weighted_rows, predict, untrained
+from cdm_agents.bandits.tally import Tally
 from cdm_agents.online.exploration import greedy
-from cdm_agents.online.features import features, width
-from cdm_agents.online.options import at_most, number
+from cdm_agents.online.features import features
+from cdm_agents.online.options import number
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.errors import NotApplicable
@@ -18,10 +21,17 @@ from cdm_envs.core.policy import Policy, Seen
 _TASKS = "episodes of several pulls in one unchanging state"
 
 
-def _posterior(prior: Array, spread: Array, pulls: Array, sums: Array, noise: float) -> Array:
-    """The means and standard deviations of the arms of one task, stacked."""
-    precisions = spread**-2.0 + pulls / noise**2
-    return np.stack([(prior / spread**2 + sums / noise**2) / precisions, precisions**-0.5])
+@njit(cache=True, error_model="numpy")
+def _posterior(
+    priors: Array, spreads: Array, pulls: Array, sums: Array, noise: float
+) -> tuple[Array, Array]:
+    """The ``[tasks, arms]`` means and standard deviations."""
+    means, errors = np.empty(pulls.shape), np.empty(pulls.shape)
+    for cell in np.ndindex(pulls.shape):
+        precision = 1 / spreads[cell] ** 2 + pulls[cell] / noise**2
+        means[cell] = (priors[cell] / spreads[cell] ** 2 + sums[cell] / noise**2) / precision
+        errors[cell] = 1 / math.sqrt(precision)
+    return means, errors
 
 
 @dataclass(kw_only=True)
@@ -35,7 +45,7 @@ class TaskAgent(Agent):
     needs = (
         FINITE_ACTIONS,
         Need(_TASKS, lambda t: t.horizon > 1 and t.spaces.states in (None, 1) and t.units == 1),
-        at_most(10**7, "actions × features²", lambda t: t.spaces.actions * width(t.spaces) ** 2),
+        FITS_IN_MEMORY,
     )
     assumes = frozenset({Assumption.STATIONARY})
 
@@ -47,7 +57,8 @@ class TaskAgent(Agent):
         self.spaces, shape = task.spaces, (task.runs, task.spaces.actions)
         size = self.describe(np.zeros((1, *task.spaces.observation_shape), np.int64)).shape[1]
         self.inverses, self.coefficients = untrained(*shape, size, self.prior_spread**-2)
-        self.pulls, self.sums, self.priors = np.zeros(shape), np.zeros(shape), np.zeros((2, *shape))
+        self.priors, self.spreads = np.zeros(shape), np.zeros(shape)
+        self.runs, self.tally = np.arange(task.runs), Tally(*shape)
 
     def describe(self, observations: Array) -> Array:
         """The features of each task."""
@@ -58,29 +69,29 @@ class TaskAgent(Agent):
         return means, np.hypot(spreads, self.task_spread)
 
     def act(self, seen: Seen) -> Array:
-        if not seen.t.all():
-            shared = predict(self.inverses, self.coefficients, self.describe(seen.observations))
-            for run in np.flatnonzero(seen.t == 0).tolist():
-                self.priors[:, run] = self.prior(run, shared[0][run], shared[1][run])
-        prior, spread = self.priors
-        posterior = _posterior(prior, spread, self.pulls, self.sums, self.noise)
+        (starting,), tally = (seen.t == 0).nonzero(), self.tally
+        if len(starting):
+            x = self.describe(seen.observations)
+            means, spreads = predict(self.inverses, self.coefficients, x)
+            for run in starting.tolist():
+                self.priors[run], self.spreads[run] = self.prior(run, means[run], spreads[run])
+        posterior = _posterior(self.priors, self.spreads, tally.pulls, tally.sums, self.noise)
         return normal_chance_best(*posterior)
 
     def update(self, step: Transition) -> None:
-        over = step.terminated | step.truncated
-        if (step.next_observations != step.observations)[~over].any():
+        over, tally = step.terminated | step.truncated, self.tally
+        if np.count_nonzero((step.next_observations != step.observations).T & ~over):
             raise NotApplicable(f"{type(self).__name__} needs {_TASKS}")
-        arms, played = np.arange(self.spaces.actions), (np.arange(len(over)), step.actions)
-        self.pulls[played] += 1
-        self.sums[played] += step.rewards
-        for run in np.flatnonzero(over):
-            # An arm's mean over a task errs by the task's offset and by noise.
-            weights = self.pulls[run] / (self.pulls[run] * self.task_spread**2 + self.noise**2)
-            own = slice(run, run + 1)
-            x = self.describe(step.observations[own]).repeat(len(arms), axis=0)
-            means = self.sums[run] / np.maximum(self.pulls[run], 1)
-            add_weighted_rows(self.inverses[own], self.coefficients[own], x, arms, means, weights)
-            self.pulls[run] = self.sums[run] = 0
+        tally.add(self.runs, step.actions, step.rewards)
+        if np.count_nonzero(over):
+            # An arm's mean over a task errs by the task's offset and by noise. A task that goes on
+            # has no weight yet.
+            weights = tally.pulls / (tally.pulls * self.task_spread**2 + self.noise**2)
+            arms = np.arange(weights.size) % self.spaces.actions
+            x = self.describe(step.observations).repeat(self.spaces.actions, axis=0)
+            rows = x, arms, tally.means().ravel(), (weights * over[:, None]).ravel()
+            add_weighted_rows(self.inverses, self.coefficients, *rows)
+            tally.pulls[over] = tally.sums[over] = 0
 
     def policy(self, run: int = 0) -> Policy:
         return GreedyInEachTask(self.coefficients[run].copy(), self.task_spread, self.noise)
@@ -107,7 +118,7 @@ class GreedyInEachTask(Policy):
     def decide(self, seen: Seen) -> Array:
         x = features(seen.spaces, seen.observations)[:, : self.coefficients.shape[1]]
         pulls, sums = seen.memory[:, 0], seen.memory[:, 1]
-        prior, spread = x @ self.coefficients.T, np.array(self.task_spread)
+        prior, spread = x @ self.coefficients.T, np.full(pulls.shape, self.task_spread)
         return greedy(_posterior(prior, spread, pulls, sums, self.noise)[0])
 
 
@@ -141,4 +152,5 @@ class MetaThompson(TaskAgent):
         return np.ones((len(observations), 1))
 
     def prior(self, run: int, means: Array, spreads: Array) -> tuple[Array, Array]:
-        return self.generators[run].normal(means, spreads), np.full(len(means), self.task_spread)
+        draws = self.generators[run].standard_normal(len(means))
+        return means + spreads * draws, np.full(len(means), self.task_spread)

@@ -1,6 +1,7 @@
 """What the deep agents share: a library model for each run, and a start from a logged policy."""
 
 import copy
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -40,6 +41,7 @@ class Run:
     def __init__(self, model: Any, actor: Actor, task: Task, seed: int) -> None:
         self.model, self.actor, self.task = model, actor, task
         self.rng = np.random.default_rng(seed)
+        self.reward_scale: float | None = None
         set_up(model, actor, task.units, self.rng)
         self.copy_network()
 
@@ -52,6 +54,12 @@ class Run:
     def update(self, step: Transition) -> None:
         """``step`` holds this run's rows, and is the run's to keep."""
         raise NotImplementedError
+
+    def fix_scales(self, observations: Array, rewards: Array) -> None:
+        """The first observations, and the first rewards that are not all 0, fix their scales."""
+        self.actor.fix_scales(observations)
+        if self.reward_scale is None and rewards.any():
+            self.reward_scale = math.sqrt(np.mean(rewards**2))
 
     def policy(self) -> Actor:
         return copy.deepcopy(self.actor)

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cdm_agents.bandits.rules import with_floor
 from cdm_agents.deep.actor import Actor
 from cdm_agents.deep.base import FEW_INPUTS, DeepAgent, Run, layer_sizes
 from cdm_agents.deep.library import as_array, deep, isolated
-from cdm_agents.online.exploration import greedy
+from cdm_agents.online.exploration import greedy, with_floor
 from cdm_agents.online.features import width
 from cdm_agents.online.options import number
 from cdm_envs.core.arrays import Array
@@ -44,7 +43,6 @@ class ReplayRun(Run):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self.waiting: list[Transition] = []
-        self.reward_scale: float | None = None
         self.episodes = 0
         self.model.exploration_rate = self.model.exploration_initial_eps
         self.beliefs = np.ones((self.model.policy.heads, self.task.units))
@@ -57,9 +55,8 @@ class ReplayRun(Run):
         # explains the episode's actions so far. That gives the probabilities exactly.
         model = self.model
         warming = model.num_timesteps < model.learning_starts
-        best = greedy(self.actor.outputs(seen))
-        floored = with_floor(best.reshape(-1, best.shape[2]), warming or model.exploration_rate)
-        self.by_head = floored.reshape(best.shape)
+        epsilon = warming or model.exploration_rate
+        self.by_head = with_floor(greedy(self.actor.outputs(seen)), epsilon)
         self.beliefs[:, seen.t == 0] = 1
         self.beliefs /= self.beliefs.sum(axis=0)
         return (self.beliefs[..., None] * self.by_head).sum(axis=0)
@@ -81,9 +78,7 @@ class ReplayRun(Run):
 
     def _store(self) -> None:
         actor, rewards = self.actor, np.concatenate([step.rewards for step in self.waiting])
-        actor.fix_scales(np.concatenate([step.observations for step in self.waiting]))
-        if self.reward_scale is None and rewards.any():
-            self.reward_scale = math.sqrt(np.mean(rewards**2))
+        self.fix_scales(np.concatenate([step.observations for step in self.waiting]), rewards)
         for step in self.waiting:
             self.model.replay_buffer.add(
                 actor.inputs(step.observations, step.t),

@@ -8,6 +8,7 @@ import numpy as np
 from cdm_agents.deep.actor import Layer, RecurrentActor, lstm_step
 from cdm_agents.deep.base import Run
 from cdm_agents.deep.library import as_array, deep, isolated, linear_layers
+from cdm_agents.online.exploration import softmax
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.method import Transition
 from cdm_envs.core.policy import Seen
@@ -32,7 +33,6 @@ class RolloutRun(Run):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self.steps: list[_Steps] = []
-        self.reward_scale: float | None = None
 
     def copy_network(self) -> None:
         network = self.model.policy
@@ -46,8 +46,7 @@ class RolloutRun(Run):
     def act(self, seen: Seen) -> Array:
         outputs = self.outputs(seen)
         if not seen.spaces.box:
-            odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
-            return odds / odds.sum(axis=1, keepdims=True)
+            return softmax(outputs)
         # The update needs the draw as it was before clipping.
         z, log_std = self.rng.standard_normal(outputs.shape), self.model.policy.log_std.tolist()
         log_density = -(z**2 + math.log(2 * math.pi)) / 2 - log_std
@@ -74,9 +73,7 @@ class RolloutRun(Run):
     def _fill_buffer(self, rollout: _Steps) -> None:
         """What the library's ``collect_rollouts`` does, with one pass of the critic for all."""
         actor, buffer = self.actor, self.model.rollout_buffer
-        actor.fix_scales(rollout.observations)
-        if self.reward_scale is None and rollout.rewards.any():
-            self.reward_scale = math.sqrt(np.mean(rollout.rewards**2))
+        self.fix_scales(rollout.observations, rollout.rewards)
         inputs = actor.inputs(rollout.observations, rollout.t)
         both = np.stack([inputs, actor.inputs(rollout.next_observations, rollout.t + 1)])
         buffer.reset()

@@ -28,14 +28,12 @@ class CoordinationGraph:
         sizes = [actions ** len(group) for group in groups]
         self.firsts, self.unit_of_arm = np.cumsum([0, *sizes]), np.arange(self.units).repeat(sizes)
         self.arms = int(self.firsts[-1])
-        digits = np.concatenate([actions ** np.arange(len(group)) for group in groups])
-        starts = np.cumsum([0, *map(len, groups)])
-        self._digits = csr_array((digits, np.concatenate(groups), starts), links.shape)
+        self._members, self._starts = np.concatenate(groups), np.cumsum([0, *map(len, groups)])
         self._plan(groups)
 
     def arms_of(self, joint: Array) -> Array:
         """The ``[n, units]`` arms that ``[n, units]`` actions pull."""
-        return self.firsts[:-1] + (self._digits @ joint.T).T
+        return _arms(joint, self.actions, self.firsts, self._members, self._starts)
 
     def best(self, scores: Array) -> Array:
         """The ``[n, units]`` actions whose arms have the largest sum of ``[n, arms]`` scores."""
@@ -80,7 +78,8 @@ class CoordinationGraph:
                 first + sum(digit[m] * self.actions**k for k, m in enumerate(tables[first]))
                 for first in added
             ]
-            sources.append(np.array(entries, np.int32).T.ravel())
+            by_table = np.array(entries, np.uint32).reshape(len(added), size, self.actions)
+            sources.append(by_table.transpose(2, 0, 1).ravel())
             steps.append((unit, len(added), end, size, count))
             scopes += scope
             within[unit], tables[end] = set(), scope
@@ -92,31 +91,56 @@ class CoordinationGraph:
         self._sources = np.concatenate(sources)
 
 
+@njit(cache=True, forceinline=True, _nrt=False)
+def _numbered(joint: Array, members: Array, actions: int) -> int:
+    """The members' actions as the digits of a number. The first member's is the last digit."""
+    number = 0
+    for place in range(len(members) - 1, -1, -1):
+        number = number * actions + joint[members[place]]
+    return number
+
+
 @njit(cache=True)
+def _arms(joint: Array, actions: int, firsts: Array, members: Array, starts: Array) -> Array:
+    arms = np.empty(joint.shape, np.int64)
+    for row, unit in np.ndindex(joint.shape):
+        group = members[starts[unit] : starts[unit + 1]]
+        arms[row, unit] = firsts[unit] + _numbered(joint[row], group, actions)
+    return arms
+
+
+@njit(cache=True, fastmath={"nnan", "nsz"})
 def _eliminate(
     scores: Array, actions: int, steps: Array, sources: Array, scopes: Array, joint: Array
 ) -> None:
+    """Each step's ``sources`` are by action, table and cell, so that inner loops are long and have
+    no branches. Only the way back asks which action was best, and only of one cell."""
     entries = np.empty(steps[-1, 2] + steps[-1, 3])
-    choices = np.zeros(len(entries), np.int64)
+    totals = np.empty(len(entries))
     for row in range(len(scores)):
         for arm in range(scores.shape[1]):
             entries[arm] = scores[row, arm]
         at = 0
         for step in range(len(steps)):
-            for cell in range(steps[step, 2], steps[step, 2] + steps[step, 3]):
-                best, chosen = -np.inf, 0
-                for action in range(actions):
-                    total = 0.0
-                    for _ in range(steps[step, 1]):
-                        total += entries[sources[at]]
-                        at += 1
-                    if total > best:
-                        best, chosen = total, action
-                entries[cell], choices[cell] = best, chosen
-        at = len(scopes)
+            _, tables, first, size, _ = steps[step]
+            best = entries[first : first + size]
+            for action in range(actions):
+                sums = totals[:size] if action else best
+                sums[:] = 0.0
+                for _ in range(tables):
+                    places, at = sources[at : at + size], at + size
+                    for cell in range(size):
+                        sums[cell] += entries[places[cell]]
+                for cell in range(size if action else 0):
+                    best[cell] = max(best[cell], sums[cell])
+        end = len(scopes)
         for step in range(len(steps) - 1, -1, -1):
-            cell = 0
-            for _ in range(steps[step, 4]):
-                at -= 1
-                cell = cell * actions + joint[row, scopes[at]]
-            joint[row, steps[step, 0]] = choices[steps[step, 2] + cell]
+            unit, tables, first, size, tied = steps[step]
+            at, end = at - actions * tables * size, end - tied
+            cell = _numbered(joint[row], scopes[end : end + tied], actions)
+            for action in range(actions - 1, -1, -1):
+                total = 0.0
+                for table in range(tables):
+                    total += entries[sources[at + (action * tables + table) * size + cell]]
+                if total == entries[first + cell] or action == actions - 1:
+                    joint[row, unit] = action

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cdm_agents.bandits.rules import mostly_greedy
 from cdm_agents.interference.neighbours import across, averaging
 from cdm_agents.many.base import OnNetwork, UnitPolicy, when_cooperating, with_neighbours
-from cdm_agents.online.exploration import greedy
+from cdm_agents.many.least_squares import predict, refit
+from cdm_agents.online.exploration import greedy, mostly_greedy, softmax
 from cdm_agents.online.features import features, width
-from cdm_agents.online.options import at_most, number
+from cdm_agents.online.options import at_most, number, number_or_none
+from cdm_agents.online.updates import reaches
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import STEADY
 from cdm_envs.core.method import FINITE_ACTIONS, NETWORK, Agent, Task, Transition
 from cdm_envs.core.policy import Policy, Seen
 
-_RIDGE = 0.01
 _FURTHEST = 10
 """A limit on how much faster than a running mean old targets are forgotten."""
 
@@ -65,34 +65,20 @@ class LinearQAgent(Agent, OnNetwork):
         self.visits = np.zeros(shape, np.int64)
         self.grams = np.zeros((*shape, inputs, inputs))
         self.moments, self.coefficients = np.zeros((*shape, inputs)), np.zeros((*shape, inputs))
-        reach = np.cumsum(task.gamma ** np.arange(task.horizon))[::-1][: task.stages]
-        self.reach = np.minimum(reach, _FURTHEST)
+        self.reach = np.minimum(reaches(task), _FURTHEST)
 
     def place(self, t: Array) -> tuple[Array, Array]:
         return self.learner_of_row, np.minimum(t, self.task.stages - 1)
 
     def values(self, x: Array, t: Array) -> Array:
-        return (self.coefficients[self.place(t)] @ x[..., None])[..., 0]
+        return predict(self.coefficients, *self.place(t), x)
 
     def learn(self, x: Array, step: Transition, next_values: Array) -> None:
         over = step.terminated | (step.truncated & self.task.staged)
         rewards = with_neighbours(step.rewards, self.neighbours, self.cooperation)
         targets = rewards + self.task.gamma * ~over * next_values
-        rows = *self.place(step.t), step.actions
-        cells = np.unique(np.ravel_multi_index(rows, self.visits.shape))
-        here = np.unravel_index(cells, self.visits.shape)
-        # Early targets rest on values not yet learned. They fade as in ``move_towards``.
-        kept = self.visits[here] / np.maximum(self.visits[here] + self.reach[here[1]] - 1, 1)
-        self.grams[here] *= kept[:, None, None]
-        self.moments[here] *= kept[:, None]
-        self.visits[here] += 1
-        np.add.at(self.grams, rows, x[:, :, None] * x[:, None])
-        np.add.at(self.moments, rows, x * targets[:, None])
-        # A penalty that shrinks as fast as the data grow keeps the first fits from exploding.
-        grams, visits = self.grams[here], self.visits[here][:, None, None]
-        ridge = np.eye(x.shape[1]) * (grams * (1 / visits**2 + 1e-9) + _RIDGE)
-        solved = np.linalg.solve(grams + ridge, self.moments[here][..., None])
-        self.coefficients[here] = solved[..., 0]
+        fit = self.visits, self.grams, self.moments, self.coefficients
+        refit(fit, self.reach, *self.place(step.t), step.actions, x, targets)
 
 
 @dataclass(kw_only=True)
@@ -110,8 +96,7 @@ class IndependentQ(LinearQAgent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.epsilon is not None:
-            self.epsilon = number("epsilon", self.epsilon, 1)
+        self.epsilon = number_or_none("epsilon", self.epsilon, 1)
 
     def start(self, task: Task) -> None:
         self.prepare(task, np.arange(task.rows), width(task.spaces))
@@ -158,16 +143,21 @@ class MeanFieldQ(LinearQAgent):
         self.field = np.full((task.rows, others), 1 / task.spaces.actions)
         self.usual = self.field.copy()
         self.steps, self.sums = 0, np.zeros((2, task.runs))
+        self.heat = np.full(task.runs, self.temperature)
 
     def act(self, seen: Seen) -> Array:
         return self._boltzmann(self.values(self._inputs(seen.observations), seen.t))
 
     def update(self, step: Transition) -> None:
         task = self.task
-        taken = np.eye(task.spaces.actions)[step.actions, 1:]
+        taken = 1.0 * (step.actions[:, None] == np.arange(1, task.spaces.actions))
         self.field, self.steps = across(self.mean_over, taken, task.runs), self.steps + 1
         self.usual += (self.field - self.usual) * 3 / (self.steps + 2)
-        self.sums += np.reshape([step.rewards, step.rewards**2], (2, task.runs, -1)).mean(axis=2)
+        rewards = step.rewards.reshape(task.runs, -1)
+        self.sums += np.array([rewards, rewards**2]).sum(axis=2) / task.units
+        means, squares = self.sums / self.steps
+        variance = squares - means**2
+        self.heat = self.temperature * np.sqrt(np.where(variance > 0, variance, 1) / self.steps)
         ahead = self.values(self._inputs(step.next_observations), step.t + 1)
         expected = (self._boltzmann(ahead) * ahead).sum(axis=1)
         self.learn(self._inputs(step.observations), step, expected)
@@ -179,13 +169,7 @@ class MeanFieldQ(LinearQAgent):
         return BestOwnValue(np.broadcast_to(own, (units, *own.shape)), offsets)
 
     def _inputs(self, observations: Array) -> Array:
-        return np.hstack([features(self.task.spaces, observations), self.field])
+        return np.concatenate([features(self.task.spaces, observations), self.field], axis=1)
 
     def _boltzmann(self, values: Array) -> Array:
-        steps = max(self.steps, 1)
-        variance = self.sums[1] / steps - (self.sums[0] / steps) ** 2
-        heat = self.temperature * np.sqrt(np.where(variance > 0, variance, 1) / steps)
-        odds = np.exp(
-            (values - values.max(axis=1, keepdims=True)) / heat[self.learner_of_row, None]
-        )
-        return odds / odds.sum(axis=1, keepdims=True)
+        return softmax(values / self.heat.repeat(self.task.units)[:, None])

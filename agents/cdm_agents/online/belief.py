@@ -5,9 +5,9 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from cdm_agents.online.exploration import greedy
+from cdm_agents.online.exploration import greedy, with_floor
 from cdm_agents.online.hidden_model import HiddenModel, baum_welch, point_based_plan
-from cdm_agents.online.options import at_most, number
+from cdm_agents.online.options import at_most, number, number_or_none
 from cdm_agents.tabular.model_based import lookahead
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
@@ -92,8 +92,7 @@ class BeliefAgent(Agent):
         if self.hidden_states is not None:
             self.hidden_states = whole_number("hidden_states", self.hidden_states, 1)
             number("hidden_states", self.hidden_states, 50)
-        if self.epsilon is not None:
-            self.epsilon = number("epsilon", self.epsilon, 1)
+        self.epsilon = number_or_none("epsilon", self.epsilon, 1)
 
     def start(self, task: Task) -> None:
         observations, actions = task.spaces.states or 0, task.spaces.actions
@@ -120,7 +119,7 @@ class BeliefAgent(Agent):
         )
         fading = _FIRST_FIT / np.maximum(self.played[:, None], _FIRST_FIT)
         epsilon = fading if self.epsilon is None else self.epsilon
-        return (1 - epsilon) * best + epsilon / seen.spaces.actions
+        return with_floor(best, epsilon)
 
     def update(self, step: Transition) -> None:
         seen = Seen(self.task.spaces, step.observations, step.t, self.memory)

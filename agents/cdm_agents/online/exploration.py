@@ -43,3 +43,32 @@ def greedy(scores: Array) -> Array:
     """Probabilities that share each row of ``[..., actions]`` scores among its best."""
     best = scores == np.max(scores, axis=-1, keepdims=True)
     return best / best.sum(axis=-1, keepdims=True)
+
+
+@njit(cache=True, error_model="numpy")
+def mostly_greedy(scores: Array, pulls: Array, epsilon: float | None) -> Array:
+    """Epsilon-greedy in each row. With no ``epsilon``, it fades as the row's pulls add up."""
+    out = np.empty_like(scores)
+    for row in range(len(scores)):
+        chance = fading_epsilon(pulls[row]) if epsilon is None else epsilon
+        epsilon_greedy(scores[row], chance, out[row])
+    return out
+
+
+@njit(cache=True, error_model="numpy")
+def softmax(scores: Array) -> Array:
+    """Probabilities in proportion to the exponentials of ``[rows, actions]`` scores."""
+    odds = np.empty(scores.shape)
+    for row in range(len(scores)):
+        most, total = largest(scores[row]), 0.0
+        for action in range(scores.shape[1]):
+            odds[row, action] = math.exp(scores[row, action] - most)
+            total += odds[row, action]
+        for action in range(scores.shape[1]):
+            odds[row, action] /= total
+    return odds
+
+
+def with_floor(chances: Array, epsilon: Array | float) -> Array:
+    """Share ``epsilon`` equally among the actions."""
+    return (1 - epsilon) * chances + epsilon / chances.shape[-1]

@@ -18,6 +18,12 @@ def number(name: str, value: object, most: float = math.inf, positive: bool = Fa
     return given
 
 
+def number_or_none(
+    name: str, value: object, most: float = math.inf, positive: bool = False
+) -> float | None:
+    return None if value is None else number(name, value, most, positive)
+
+
 def at_most(limit: int, what: str, size: Callable[[Task], int]) -> Need:
     """Refuses a task that would not fit in memory."""
     return Need(f"{what} to be at most {limit:,}", lambda task: size(task) <= limit)

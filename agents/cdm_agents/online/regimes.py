@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cdm_agents.online.exploration import greedy
+from cdm_agents.online.exploration import greedy, with_floor
 from cdm_agents.online.features import features, width
-from cdm_agents.online.options import at_most, number
+from cdm_agents.online.options import at_most, number_or_none
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.method import FINITE_ACTIONS, Agent, Need, Task, Transition
@@ -49,8 +49,7 @@ class OnlineALearning(Agent):
     assumes = frozenset({Assumption.MARKOV})
 
     def __post_init__(self) -> None:
-        if self.epsilon is not None:
-            self.epsilon = number("epsilon", self.epsilon, 1, positive=True)
+        self.epsilon = number_or_none("epsilon", self.epsilon, 1, positive=True)
 
     def start(self, task: Task) -> None:
         spaces, self.task, self.runs = task.spaces, task, np.arange(task.runs)
@@ -69,7 +68,7 @@ class OnlineALearning(Agent):
         fading = np.sqrt(_coefficients(self.task) / (self.played[:, None] + 1))
         epsilon = self.epsilon or np.minimum(fading, 1)
         best = _best(self.contrasts[self.runs, seen.t], seen)
-        chances = (1 - epsilon) * best + epsilon / seen.spaces.actions
+        chances = with_floor(best, epsilon)
         self.chances[self.runs, self.played, seen.t] = chances
         return chances
 

@@ -1,8 +1,17 @@
-"""Update rules. Each changes one estimate in place, and is called from an agent's kernel."""
+"""The arithmetic that agents' kernels share. Estimates are changed in place."""
 
+import math
+
+import numpy as np
 from numba import njit
 
 from cdm_envs.core.arrays import Array
+from cdm_envs.core.method import Task
+
+
+def reaches(task: Task) -> Array:
+    """For each stage, how many rewards a value adds up, counting the discount."""
+    return np.cumsum(float(task.gamma) ** np.arange(task.horizon))[::-1][: task.stages]
 
 
 @njit(cache=True, forceinline=True, fastmath={"reassoc", "contract"})
@@ -41,3 +50,29 @@ def least_squares_step(
         coefficients[i] += gain * error
         for j in range(len(x)):
             inverse[i, j] -= gain * scratch[j]
+
+
+@njit(cache=True, error_model="numpy", _nrt=False)
+def cholesky(matrix: Array, root: Array) -> None:
+    """Write the lower triangle of ``root``, which may be the matrix itself. A direction that
+    rounding has left with no variance gets none. On a few rows, a call to LAPACK costs far more."""
+    for i in range(len(matrix)):
+        for j in range(i + 1):
+            rest = matrix[i, j]
+            for k in range(j):
+                rest -= root[i, k] * root[j, k]
+            if i == j:
+                root[i, j] = math.sqrt(max(rest, 0.0))
+            else:
+                root[i, j] = rest / root[j, j] if root[j, j] else 0.0
+
+
+@njit(cache=True, error_model="numpy", _nrt=False)
+def solve(root: Array, right: Array, out: Array) -> None:
+    """Solve a system, given the ``cholesky`` root of its matrix."""
+    for i in range(len(out)):
+        out[i] = (right[i] - dot(root[i, :i], out)) / root[i, i] if root[i, i] else 0.0
+    for i in range(len(out) - 1, -1, -1):
+        out[i] = out[i] / root[i, i] if root[i, i] else 0.0
+        for j in range(i):
+            out[j] -= root[i, j] * out[i]

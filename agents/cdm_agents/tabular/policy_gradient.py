@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from cdm_agents.online.exploration import largest
-from cdm_agents.online.options import number
+from cdm_agents.online.exploration import largest, softmax
+from cdm_agents.online.options import number_or_none
 from cdm_agents.online.updates import move_towards
 from cdm_agents.tabular.monte_carlo import ACTION, CELL, RETURN, Trails
 from cdm_agents.tabular.table import NOWHERE, Table, TabularAgent
@@ -26,8 +26,7 @@ class _Softmax(TabularAgent):
     step_size: float | None = None
 
     def __post_init__(self) -> None:
-        if self.step_size is not None:
-            self.step_size = number("step_size", self.step_size, positive=True)
+        self.step_size = number_or_none("step_size", self.step_size, positive=True)
 
     def start(self, task: Task) -> None:
         super().start(task)
@@ -36,9 +35,7 @@ class _Softmax(TabularAgent):
         self.signals = np.zeros((task.runs, 2))
 
     def act(self, seen: Seen) -> Array:
-        preferences = self.table.values[self.table.cells(seen)]
-        odds = np.exp(preferences - preferences.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+        return softmax(self.table.values[self.table.cells(seen)])
 
     @property
     def _actor(self) -> "_Actor":

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from cdm_agents.online.options import number_or_none
 from cdm_agents.tabular.monte_carlo import Returns
-from cdm_agents.tabular.table import Table, TabularAgent, checked_step_size
+from cdm_agents.tabular.table import Table, TabularAgent
 from cdm_agents.tabular.temporal_difference import bootstrap
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.errors import InputError
@@ -81,7 +82,7 @@ class TDPrediction(_Prediction):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.step_size = checked_step_size(self.step_size)
+        self.step_size = number_or_none("step_size", self.step_size, 1, positive=True)
 
     def update(self, step: Transition) -> None:
         bootstrap(self.table, step, self.only_action, self.step_size)

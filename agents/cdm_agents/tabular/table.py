@@ -7,7 +7,8 @@ import numpy as np
 from numba import njit
 
 from cdm_agents.online.exploration import epsilon_greedy, fading_epsilon, greedy, largest
-from cdm_agents.online.options import at_most, number
+from cdm_agents.online.options import at_most, number_or_none
+from cdm_agents.online.updates import reaches
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import STEADY
 from cdm_envs.core.method import FINITE_ACTIONS, FINITE_STATES, Agent, Need, Task, Transition
@@ -36,8 +37,7 @@ class Table:
         self.choices = np.tile(choices, task.runs * task.stages)
         self.values = np.where(np.arange(actions) < self.choices[:, None], 0.0, -np.inf)
         self.visits = np.zeros(self.values.shape, np.int64)
-        # How many rewards a value adds up, counting the discount.
-        reach = np.cumsum(self.gamma ** np.arange(task.horizon))[::-1][: task.stages]
+        reach = reaches(task)
         if self.gamma == 1 and not task.staged:
             # The horizon is then only a bound on an episode's length, and may be a very loose one.
             reach = np.minimum(reach, _LONGEST_REACH)
@@ -113,8 +113,7 @@ class EpsilonGreedyTable(TabularAgent):
     epsilon: float | None = None
 
     def __post_init__(self) -> None:
-        if self.epsilon is not None:
-            self.epsilon = number("epsilon", self.epsilon, 1)
+        self.epsilon = number_or_none("epsilon", self.epsilon, 1)
 
     @property
     def _epsilon(self) -> float:
@@ -122,10 +121,6 @@ class EpsilonGreedyTable(TabularAgent):
 
     def act(self, seen: Seen) -> Array:
         return self.table.play(seen, self._epsilon)
-
-
-def checked_step_size(step_size: float | None) -> float | None:
-    return None if step_size is None else number("step_size", step_size, 1, positive=True)
 
 
 @njit(cache=True, _nrt=False)

@@ -6,12 +6,12 @@ import numpy as np
 from numba import njit
 
 from cdm_agents.online.exploration import epsilon_greedy, largest
+from cdm_agents.online.options import number_or_none
 from cdm_agents.online.updates import move_towards
 from cdm_agents.tabular.table import (
     NOWHERE,
     EpsilonGreedyTable,
     Table,
-    checked_step_size,
     value_of_play,
 )
 from cdm_envs.core.arrays import Array
@@ -26,7 +26,7 @@ class _OneStep(EpsilonGreedyTable):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.step_size = checked_step_size(self.step_size)
+        self.step_size = number_or_none("step_size", self.step_size, 1, positive=True)
 
 
 @dataclass(kw_only=True)
