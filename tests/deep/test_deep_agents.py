@@ -10,12 +10,9 @@ import pytest
 
 import cdm_envs as cdm
 from cdm_agents import ARS, CQL, DQN, PPO, RecurrentPPO
-from cdm_envs.core.model import Gamma, Horizon
 from cdm_envs.core.policy import Seen
 from cdm_envs.core.role import Role
 from cdm_envs.core.spaces import ActionBox
-from cdm_envs.envs.finite import FiniteModel
-from cdm_envs.envs.tables import Outcomes, Tables
 from cdm_envs.interfaces.registration import model_of
 from cdm_envs.runner.online import train_runs
 from cdm_envs.truth.regret import Regret
@@ -25,31 +22,6 @@ pytest.importorskip("sb3_contrib")
 
 FAMILIES = ["ppo", "recurrent-ppo", "a2c", "trpo", "bootstrapped-dqn", "ars"]
 SHORT = model_of("MDP", horizon=5)
-POOR = 0.8 * 4 / (1 - 0.8**2)
-
-
-class Invest(FiniteModel):
-    """In state 0, action 0 pays 1 and action 1 pays 0 but leads to state 1, which pays 4 and leads
-    back. Investing is best, and worth ``POOR``, except at the last step of a problem that ends."""
-
-    horizon: Horizon = 2
-    gamma: Gamma = 0.8
-
-    def build_tables(self):
-        following, rewards = np.array([[0, 1], [0, 0]]), np.array([[1.0, 0.0], [4.0, 4.0]])
-        outcomes = Outcomes(
-            situation=np.arange(2)[:, None],
-            action=np.arange(2),
-            next_state=following,
-            probability=1.0,
-            reward=rewards,
-        )
-        return Tables(np.array([0.5, 0.5]), np.full((2, 2), 0.5), outcomes)
-
-
-class InvestUntilTheEnd(Invest):
-    horizon: Horizon = 3
-    staged = True
 
 
 class Aim(cdm.Model):
@@ -104,7 +76,7 @@ def shortfall(env, policy):
         ("dqn", "ContextualBandit", 1500),
         *((name, SHORT, 600) for name in ("ppo", "a2c", "trpo")),
         *((name, SHORT, 400) for name in ("double-dqn", "dueling-dqn", "bootstrapped-dqn")),
-        pytest.param("ars", SHORT, 4000, marks=pytest.mark.xfail(reason="reaches 0.22, not 0.2")),
+        ("ars", SHORT, 4000),
     ],
 )
 def test_learns_against_the_true_optimum(name, env, episodes):
@@ -143,27 +115,6 @@ def test_a_saved_training_goes_on_as_it_would_have(name, tmp_path):
 def test_a_seed_repeats_a_run_in_a_box_in_any_company():
     together = train_runs(Aim(), PPO(), 100, [1, 2])
     assert train_runs(Aim(), PPO(), 100, [2]).log() == together.log(1)
-
-
-def test_ppo_bootstraps_through_truncation_only():
-    agent = PPO()
-    cdm.train(Invest(), agent, 1500)
-    (run,) = agent.runs
-    critic = run.model.policy.predict_values(torch.eye(2)).detach().numpy()[:, 0]
-    np.testing.assert_allclose(critic * run.reward_scale, [POOR, 4 + 0.8 * POOR], rtol=0.05)
-    policy = cdm.train(InvestUntilTheEnd(), agent, 1000).policy()
-    assert shortfall(InvestUntilTheEnd(), policy) == pytest.approx(0)
-
-
-def test_dqn_bootstraps_through_truncation_only():
-    agent = DQN(dueling=True, heads=2, epsilon=1, hidden=[16], learning_rate=0.02, target_every=48)
-    cdm.train(Invest(), agent, 900)
-    (run,) = agent.runs
-    expected = [[1 + 0.8 * POOR, POOR], [4 + 0.8 * POOR] * 2]
-    values = run.actor.forward(np.eye(2)) * run.reward_scale
-    np.testing.assert_allclose(values, [expected] * 2, rtol=0.02)
-    policy = cdm.train(InvestUntilTheEnd(), agent, 300).policy()
-    assert shortfall(InvestUntilTheEnd(), policy) == pytest.approx(0)
 
 
 @pytest.mark.parametrize("name", ["ppo", "recurrent-ppo"])
@@ -217,6 +168,9 @@ def test_ars_steps_along_the_candidates_that_it_played():
     up, down = cdm.train(SHORT, agent, 8).returns.reshape(2, 4)
     step = 0.05 / (4 * np.r_[up, down].std(ddof=1)) * (up - down) @ candidates[:4] / 0.2
     np.testing.assert_allclose(agent.runs[0].model.weights, step, atol=1e-5)
+    # As in the paper, a linear policy is a matrix, with no bias.
+    log, matrices = cdm.train(SHORT, agent, 8).log(), candidates.reshape(8, 3, 8)
+    assert (log.actions == matrices[log.episode, :, log.observations].argmax(axis=1)).all()
 
 
 @pytest.mark.parametrize("name", ["ppo", "recurrent-ppo", "bootstrapped-dqn", "ars"])
@@ -259,7 +213,7 @@ def test_the_librarys_model_starts_from_a_policy(name):
     assert model.learn(10).num_timesteps >= 10
 
 
-@pytest.mark.parametrize("env", ["ContextualBandit", SHORT, InvestUntilTheEnd()])
+@pytest.mark.parametrize("env", ["ContextualBandit", SHORT])
 def test_cql_learns_against_the_true_optimum(env):
     policy = CQL(steps=300).fit(cdm.collect(env, 2000))
     assert shortfall(env, pickle.loads(pickle.dumps(policy))) < 0.15

@@ -5,9 +5,11 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import cdm_envs as cdm
-from cdm_agents.online.exploration import greedy
+from cdm_agents.online.exploration import epsilon_greedy, greedy
 from cdm_agents.online.hidden_model import HiddenModel, baum_welch
 from cdm_envs.interfaces.registration import model_of
 
@@ -42,6 +44,13 @@ def test_learns_against_the_true_optimum(name, env):
     assert np.mean([shortfall(env, training.policy(run)) for run in range(3)]) < 0.25 * at_random
 
 
+@pytest.mark.parametrize("env", ["MDP", model_of("MDP", gamma=1.0)])
+def test_every_run_of_q_learning_nears_the_optimum(env):
+    training, at_random = cdm.train(env, "q-learning", 2000, runs=5), shortfall(env, cdm.Uniform())
+    assert training.regret[:, -200:].mean() < 0.25 * at_random
+    assert max(shortfall(env, training.policy(run)) for run in range(5)) < 0.2 * at_random
+
+
 @pytest.mark.parametrize("name", [*CONTROL, "every-visit-mc", "belief-agent"])
 def test_a_run_is_the_same_in_any_company(name):
     together = cdm.train("MaximizationBias", name, 70, runs=3)
@@ -65,6 +74,24 @@ def test_monte_carlo_values_are_mean_returns(first_visit):
     lengths = cdm.train(env, agent, 50).log().lengths
     left = lengths if first_visit else np.concatenate([np.arange(n) + 1 for n in lengths])
     np.testing.assert_allclose(agent.values[0, 0], [np.mean(10 * (1 - 0.9**left)), np.nan])
+
+
+def test_q_learning_is_the_textbook_update():
+    agent = cdm.method("q-learning", epsilon=0.3, step_size=0.2)
+    log = cdm.train("MDP", agent, 40, runs=2).log(1)
+    q = np.zeros((8, 3))
+    for row, (state, action) in enumerate(zip(log.observations, log.actions, strict=True)):
+        assert log.propensities[row] == pytest.approx(0.1 + 0.7 * greedy(q[state])[action])
+        target = log.rewards[row] + log.gamma * q[log.next_observations[row]].max()
+        q[state, action] += 0.2 * (target - q[state, action])
+    np.testing.assert_allclose(agent.values[1, 0], q)
+
+
+@pytest.mark.parametrize(("env", "stages"), [("MDP", 10), ("Sepsis", 1)])
+def test_with_no_discount_stages_are_kept_only_if_nothing_terminates(env, stages):
+    agent = cdm.method("q-learning")
+    cdm.train(model_of(env, gamma=1.0), agent, 1)
+    assert agent.values.shape[1] == stages
 
 
 def test_sarsa_is_the_textbook_update():
@@ -172,3 +199,16 @@ def test_drift_and_interference_break_its_assumptions(name):
     assert assumed <= model_of("MDP").assumptions()
     assert assumed - model_of("MDP", drift=1).assumptions() == {"stationary"}
     assert assumed - model_of("Vaccination").assumptions() == {"no-interference"}
+
+
+@pytest.mark.parametrize(("option", "value"), [("epsilon", 1.5), ("step_size", math.nan)])
+def test_a_bad_option_is_named(option, value):
+    with pytest.raises(cdm.InputError, match=f"{option} must be"):
+        cdm.method("q-learning", **{option: value})
+
+
+@given(st.lists(st.integers(-2, 2), min_size=1, max_size=6), st.floats(0, 1))
+def test_epsilon_greedy_mixes_uniform_with_the_ties(scores, epsilon):
+    scores, out = np.array(scores, float), np.empty(len(scores))
+    epsilon_greedy(scores, epsilon, out)
+    np.testing.assert_allclose(out, epsilon / len(scores) + (1 - epsilon) * greedy(scores))

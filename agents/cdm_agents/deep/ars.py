@@ -72,8 +72,10 @@ class SearchRun(Run):
         self.playing = self.episodes % len(self.returns)
         rest, self.actor.layers = self.candidates[self.playing], []
         for weights, biases in self.layers:
-            own, offsets, rest = np.split(rest, [weights.size, weights.size + biases.size])
-            self.actor.layers.append((own.reshape(weights.T.shape).T, offsets))
+            own, rest = np.split(rest, [weights.size])
+            if len(self.layers) > 1:
+                biases, rest = np.split(rest, [biases.size])
+            self.actor.layers.append((own.reshape(weights.T.shape).T, biases))
 
     def _rescale(self) -> None:
         """Scales that imitation fixed are kept, since its weights rest on them."""
@@ -114,6 +116,10 @@ class ARS(DeepAgent):
     def build(self, task: Task, copies: int, **given: Any) -> Any:
         tanh = deep("torch").nn.Tanh
         network = {"net_arch": list(self.hidden), "activation_fn": tanh, "squash_output": False}
+        # Our inputs, and indicators of states, span a constant. A bias beside them would be half of
+        # each perturbation, and would push every state towards one action.
+        raw_inputs = given["env"] is not None and not task.spaces.states
+        network["with_bias"] = bool(self.hidden) or raw_inputs
         return deep("sb3_contrib").ARS(
             "MlpPolicy",
             n_delta=self.directions,

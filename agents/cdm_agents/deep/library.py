@@ -54,4 +54,7 @@ def as_array(tensor: Any) -> Array:
 
 
 def linear_layers(modules: Iterable[Any]) -> list[Layer]:
-    return [(as_array(linear.weight).T, as_array(linear.bias)) for linear in modules]
+    return [
+        (as_array(linear.weight).T, np.zeros(1) if linear.bias is None else as_array(linear.bias))
+        for linear in modules
+    ]
