@@ -1,7 +1,8 @@
 """Each method's time at the usual size and at ten times it. Usage: python every_method.py [NAME...]
 
-A method is timed on the first environment and question that it can take with its assumptions
-holding, or failing that on the first that it can take at all.
+A method is timed where the calibration suite names it, with the options given there. Otherwise it
+is timed on the first environment and question that it can take with its assumptions holding, or
+failing that on the first that it can take at all. Both extras, deep and causal, must be installed.
 """
 
 import sys
@@ -16,22 +17,29 @@ from cdm_envs.core.catalogue import catalogue
 from cdm_envs.runner.plan import kind_of, plan
 from cdm_envs.runner.study import checked, read_study
 
-SIZES = (1000, 10_000)
-OTHER_QUESTIONS = [
+EPISODES = 1000
+FEWER_EPISODES = {"recurrent-ppo": 300, "shared-ppo": 200}
+"""For those that would take over 10 s at ten times the usual size."""
+OTHER_SETTINGS = [
     {"id": "NieWager", "questions": "ConditionalEffect(Always(1), Always(0), states=200)"},
     {"id": "Mediation", "questions": "Graph()"},
     {"id": "MultiArmedBandit", "parameters": {"task_spread": 1, "horizon": 5, "features": 2}},
+    {"id": "GreedyCasino", "parameters": {"sees_intent": True}, "methods": "intent-thompson"},
 ]
 
 
-def scenarios():
-    settings = [
-        each.model_copy(update={"methods": None}) for each in read_study("calibration").envs
-    ]
-    return plan(checked({"envs": settings + OTHER_QUESTIONS, "methods": "naive"}))
+def trials(name, scenarios):
+    """The pairs of a method and a scenario to try, best first."""
+    for scenario in scenarios:
+        for contender in scenario.contenders:
+            if contender.name.partition("(")[0] == name:
+                yield contender.method, scenario
+    method = cdm.method(name)
+    for scenario in sorted(scenarios, key=lambda scenario: bool(scenario.broken(method))):
+        yield method, scenario
 
 
-def seconds(method, scenario, episodes):
+def milliseconds(method, scenario, episodes):
     kind = kind_of(method)
     if kind == "agent":
         work = partial(cdm.train, scenario.model, method, episodes)
@@ -43,24 +51,24 @@ def seconds(method, scenario, episodes):
         )
     begun = time.process_time()
     work()
-    return time.process_time() - begun
+    return 1000 * (time.process_time() - begun)
 
 
-def line(name, candidates):
-    method = cdm.method(name)
-    for scenario in sorted(candidates, key=lambda scenario: bool(scenario.broken(method))):
+def line(name, scenarios):
+    episodes = FEWER_EPISODES.get(name, EPISODES)
+    for method, scenario in trials(name, scenarios):
         with suppress(cdm.InputError):
-            seconds(method, scenario, 500)
-            small, large = (seconds(method, scenario, size) for size in SIZES)
-            return (
-                f'{name},{kind_of(method)},"{scenario.name}",{1000 * small:.1f},{1000 * large:.1f}'
-            )
-    return f"{name},{kind_of(method)},,,"
+            # The first call loads and compiles.
+            sizes = episodes // 2, episodes, 10 * episodes
+            _, small, large = (milliseconds(method, scenario, size) for size in sizes)
+            return f'{name},{kind_of(method)},"{scenario.name}",{episodes},{small:.1f},{large:.1f}'
+    sys.exit(f"{name} takes none of the settings: add one to OTHER_SETTINGS.")
 
 
 if __name__ == "__main__":
-    print("method,kind,environment,ms at 1000 episodes,ms at 10000 episodes")
-    candidates = scenarios()
+    print("method,kind,environment,episodes,ms,ms at ten times the episodes")
+    settings = [*read_study("calibration").envs, *OTHER_SETTINGS]
+    scenarios = plan(checked({"envs": settings, "methods": "naive"}))
     with threadpool_limits(1):
         for name in sys.argv[1:] or catalogue()["methods"]:
-            print(line(name, candidates), flush=True)
+            print(line(name, scenarios), flush=True)
