@@ -13,8 +13,8 @@ class NormalEquations:
     """One regression for each action, except in ``shared`` columns, whose coefficients are common.
 
     ``sums`` has each action's ``cross_products``. With ``penalties`` it is ridge regression, as
-    strong as generalised cross-validation prefers. Directions that an action's rows do not
-    determine get the smallest coefficients that fit.
+    strong as generalised cross-validation prefers. Of the fits that an action's rows cannot tell
+    apart, it takes the one whose predictions vary least over the rows of all actions.
     """
 
     def __init__(
@@ -32,11 +32,17 @@ class NormalEquations:
                 gram += np.diag(penalties * _ridge_strength(own_sums, n, penalties))
         # Each action's own columns are eliminated first, so the work is linear in the actions.
         own, common = ~self.shared, self.shared
-        self.own_inverse = np.array([_inverse(g, g, 1e-11) for g in self.grams[:, own][:, :, own]])
+        pooled = self.grams.sum(0)
+        spread = pooled - np.outer(pooled[0], pooled[0]) / (pooled[0, 0] or 1)
+        # A trace of the columns' own sizes settles what all the rows together leave open.
+        spread += np.diag(1e-9 * pooled.diagonal() + (pooled.diagonal() == 0))
+        grams, metric = self.grams[:, own][:, :, own], spread[own][:, own]
+        self.own_inverse = np.array([_inverse(g, g.diagonal(), 1e-11, metric) for g in grams])
         cross = self.grams[:, common][:, :, own]
         self.explained = cross @ self.own_inverse
-        whole = self.grams.sum(0)[common][:, common]
-        self.shared_inverse = _inverse(whole - (self.explained @ cross.mT).sum(0), whole, 1e-8)
+        whole = pooled[common][:, common]
+        left = whole - (self.explained @ cross.mT).sum(0)
+        self.shared_inverse = _inverse(left, whole.diagonal(), 1e-8, spread[common][:, common])
         self.coefficients = self.solve(moments)
 
     def predict(self, design: Array) -> Array:
@@ -148,23 +154,28 @@ def cross_products(design: Array, targets: Array) -> Array:
     return sums
 
 
-def _inverse(gram: Array, whole: Array, least: float) -> Array:
-    """A generalised inverse whose idea of rank does not depend on the columns' units.
+def _inverse(gram: Array, squares: Array, least: float, metric: Array) -> Array:
+    """The generalised inverse whose solutions are least in ``metric``.
 
-    It leaves out directions that are under ``least`` of their size in ``whole``. A pivoted Cholesky
-    factor finds them several times faster than eigenvectors do.
+    It leaves out directions that are under ``least`` of the columns' ``squares``, so rank does not
+    depend on units. A pivoted Cholesky factor finds them several times faster than eigenvectors do.
     """
-    from scipy.linalg.lapack import dposv, dpstrf, dtrtri
+    from scipy.linalg.lapack import dpstrf, dtrtrs
 
-    sizes = np.sqrt(np.where(whole.diagonal() > 0, whole.diagonal(), 1))
+    sizes = np.sqrt(np.where(squares > 0, squares, 1))
     scaled = gram / sizes / sizes[:, None]
     if scaled.diagonal().max(initial=0) <= least:
         return np.zeros(gram.shape)
     factor, order, rank, _ = dpstrf(scaled, tol=least)
-    factor = np.triu(factor[:rank])
-    root = dtrtri(factor)[0].T if rank == len(gram) else dposv(factor @ factor.T, factor)[1]
-    root = root[:, order.argsort()] / sizes
-    return root.T @ root
+    axes = np.eye(len(gram))
+    axes[:rank, rank:] = -factor[:rank, rank:]
+    axes[:rank] = dtrtrs(factor[:rank, :rank], axes[:rank])[0]
+    axes = axes[order.argsort()] / sizes[:, None]
+    root, free = axes[:, :rank], axes[:, rank:]
+    if rank < len(gram):
+        pull = free.T @ metric
+        root = root - free @ np.linalg.solve(pull @ free, pull @ root)
+    return root @ root.T
 
 
 def _ridge_strength(products: Array, n: int, penalties: Array) -> float:
