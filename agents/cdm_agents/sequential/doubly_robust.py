@@ -27,7 +27,7 @@ class DR(WeightingEstimator):
     estimate is right if either Q or the propensities are, so with logged propensities it needs no
     Markov assumption. The interval rests on the propensities, and includes their fit; with a
     scikit-learn ``propensity_model`` it needs both models to be right. Absent propensities, cut
-    episodes and thin weights are treated as in ``ImportanceSampling``, but with the default Q, 20
+    episodes and thin weights are treated as in ``ImportanceSampling``, but with the default Q, 10
     effective episodes are enough for an interval.
     """
 

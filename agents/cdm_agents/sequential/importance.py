@@ -24,8 +24,10 @@ class ImportanceSampling(WeightingEstimator):
     model, which is cross-fitted, there is no interval. Episodes that are cut before the horizon are
     taken to be cut at random, and those that go on stand in for them.
 
-    There is no interval where the weights' mean is more than 4 standard errors from 1, or they
-    leave fewer than 100 effective episodes (10, if their expected square is at most 5).
+    Weights are heavy if their expected square is above 5 and those that are not 0 are uneven. A log
+    whose own mean square is then smaller has missed large weights, and its variance is scaled up
+    by the ratio. There is no interval where the weights' mean is more than 4 standard errors from
+    1, or they leave fewer than 10 effective episodes, or 100 if they are heavy.
     """
 
     per_decision: bool = True

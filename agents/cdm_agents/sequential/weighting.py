@@ -8,6 +8,7 @@ import numpy as np
 from numba import njit
 
 from cdm_agents.inference import Terms, ValueEstimator, effective_size
+from cdm_agents.one_stage.base import too_few_rows
 from cdm_agents.sequential.propensities import Propensities
 from cdm_agents.sequential.steps import first_steps
 from cdm_envs.core.arrays import Array
@@ -16,10 +17,10 @@ from cdm_envs.core.log import Log
 from cdm_envs.core.method import FINITE_ACTIONS
 from cdm_envs.core.policy import Policy
 
-# Set from measured coverage. Heavy weights that leave 37 effective episodes covered 90% on rewards
-# and 96% on the residuals of a flexible Q. Mild weights covered in small samples too.
-MILD_SQUARE = 5
-LEAST_SIZE_IF_MILD, LEAST_SIZE_ON_RESIDUALS, LEAST_SIZE = 10, 20, 100
+# Set from measured coverage. Heavy weights that leave 20 effective episodes covered 90% on rewards
+# and 95% on the residuals of a flexible Q. Mild weights covered in small samples too.
+MILD_SQUARE, EVEN_SQUARE = 5, 2
+LEAST_SIZE_ON_RESIDUALS, LEAST_SIZE = 10, 100
 MOST_STANDARD_ERRORS = 4
 
 
@@ -53,6 +54,8 @@ class Weights(NamedTuple):
     """The product of the ratios so far."""
     by_trajectory: Array
     objection: str | None
+    widening: float
+    """The factor by which the terms' spread is too small, if the log has missed large weights."""
 
 
 class Weighting:
@@ -76,8 +79,19 @@ class Weighting:
             stakes = 1.0 * (np.arange(len(stakes)) == len(stakes) - 1)
         ratios = chances.take(self.taken) / self.propensities.values
         squares = self.propensities.squares(ratios, chances)
-        by_row, weights, square = _weigh(log.starts, ratios, squares, stakes / stakes.sum())
-        return Weights(by_row, weights, _objection(weights, square, least, policy))
+        by_row, weights, square, seen = _weigh(log.starts, ratios, squares, stakes / stakes.sum())
+        # In a trial, few episodes may follow the policy, but they all weigh about the same.
+        heavy = square > MILD_SQUARE and square * np.mean(weights > 0) > EVEN_SQUARE
+        size = log.trajectories / square
+        if too_few_rows(policy, weights) or (heavy and size < least):
+            size = min(size, effective_size(weights))
+            objection: str | None = (
+                f"the weights of {policy!r} leave only {size:.1f} effective episodes"
+            )
+        else:
+            objection = off_balance(weights, policy)
+        widening = math.sqrt(square / seen) if heavy and square > seen > 0 else 1.0
+        return Weights(by_row, weights, objection, widening)
 
     def terms(
         self, weights: Weights, earned: Array, value: float | None = None, early: Any = 0.0
@@ -95,7 +109,7 @@ class Weighting:
             values += log.discounted_sums(propensities.influence(slopes))
         diagnostics = propensities.diagnostics | self.censoring.diagnostics
         diagnostics["mean weight"] = weights.by_trajectory.mean()
-        values += value - values.mean()
+        values = value + weights.widening * (values - values.mean())
         return Terms(values, weights.by_trajectory, diagnostics, weights.objection)
 
     def undoubled(self, terms: Terms) -> Terms:
@@ -111,8 +125,8 @@ class Weighting:
 @njit(cache=True, error_model="numpy")
 def _weigh(
     starts: Array, ratios: Array, squares: Array, stakes: Array
-) -> tuple[Array, Array, float]:
-    """Each row's weight, each trajectory's average weight, and their expected square.
+) -> tuple[Array, Array, float, float]:
+    """Each row's weight, each trajectory's average weight, and the expected and the mean square.
 
     Steps are averaged by stake, and a trajectory that has ended keeps its last weight, so the
     averages have an expectation of 1. A sample's own mean square is lowest just when it has missed
@@ -120,7 +134,7 @@ def _weigh(
     the states that the policy reaches.
     """
     by_row, averages = np.empty(len(ratios)), np.zeros(len(starts) - 1)
-    added, added_square = np.zeros(len(stakes)), np.zeros(len(stakes))
+    added, added_square, seen = np.zeros(len(stakes)), np.zeros(len(stakes)), 0.0
     for i in range(len(averages)):
         weight, left = 1.0, 1.0
         for t in range(starts[i + 1] - starts[i]):
@@ -130,29 +144,23 @@ def _weigh(
             weight *= ratio
             by_row[starts[i] + t] = weight
             averages[i] += weight * stakes[t]
+            seen += weight * weight * stakes[t]
             left -= stakes[t]
         averages[i] += weight * max(left, 0.0)
+        seen += weight * weight * max(left, 0.0)
     total, square, expected_square = float(len(averages)), 1.0, 0.0
     for t in range(len(stakes)):
         if total > 1e-6 and total + added[t] > 1e-6:
             square *= (total + added_square[t]) / (total + added[t])
         total += added[t]
         expected_square += stakes[t] * square
-    return by_row, averages, expected_square
+    return by_row, averages, expected_square, seen / len(averages)
 
 
 def _still_to_come(log: Log, values: Array) -> Array:
     """The sum of each row's value and those after it in its trajectory."""
     running = values.cumsum()
     return running[log.starts[1:] - 1][log.trajectory] - running + values
-
-
-def _objection(weights: Array, square: float, least: int, policy: Policy | str) -> str | None:
-    mild, size = square <= MILD_SQUARE, effective_size(weights)
-    if not size >= LEAST_SIZE_IF_MILD or not (mild or len(weights) / square >= least):
-        size = min(size, len(weights) / square)
-        return f"the weights of {policy!r} leave only {size:.1f} effective episodes"
-    return off_balance(weights, policy)
 
 
 def off_balance(weights: Array, policy: Policy | str) -> str | None:
