@@ -39,10 +39,11 @@ class Basis:
         z = self._standardised(x)
         self._choose_terms(z, int(min(rows / 10, 2 * math.sqrt(rows), MOST_TERMS)) - 1 - len(z))
         self.means, gram = self._moments(z)
-        self.kept = independent_columns(gram)
+        kept = independent_columns(gram)
         # Orthonormal columns let one penalty shrink every shape alike.
-        self.whitener = np.linalg.inv(np.linalg.cholesky(gram[np.ix_(self.kept, self.kept)]))
-        self.penalties = np.concatenate([[0], np.where(self.kept < len(z), 0.01, 1.0)])
+        self.whitener = np.zeros((len(gram), len(kept)))
+        self.whitener[kept] = np.linalg.inv(np.linalg.cholesky(gram[np.ix_(kept, kept)])).T
+        self.penalties = np.concatenate([[0], np.where(kept < len(z), 0.01, 1.0)])
 
     @property
     def size(self) -> int:
@@ -51,11 +52,13 @@ class Basis:
     def __call__(self, x: Array) -> Array:
         """``[rows, size]`` values."""
         design = np.ones((len(x), self.size))
-        if self.cells is not None:
-            design[:, 1:] = row_hashes(x)[:, None] == self.cells[1:]
-        else:
-            terms = self._terms(self._standardised(x)) - self.means
-            design[:, 1:] = terms[self.kept].T @ self.whitener.T
+        for part in row_blocks(len(x)):
+            if self.cells is not None:
+                design[part, 1:] = row_hashes(x[part])[:, None] == self.cells[1:]
+            else:
+                terms = self._terms(self._standardised(x[part]))
+                terms -= self.means
+                np.matmul(terms.T, self.whitener, out=design[part, 1:])
         return design
 
     def cell_counts(self, x: Array) -> Array:

@@ -7,7 +7,8 @@ import numpy as np
 from cdm_agents.nuisance.least_squares import NormalEquations, OnRows, cross_products
 from cdm_envs.core.arrays import Array
 
-BLOCK_ROWS = 2**15
+BLOCK_ROWS = 2**13
+MOST_KEPT_ROWS = 2**18
 
 
 def row_blocks(rows: int) -> list[slice]:
@@ -19,7 +20,7 @@ class Blocks:
 
     def __init__(self, build: Callable[[Array], Array], rows: Array) -> None:
         self.build, self.rows = build, rows
-        self.whole = build(rows) if len(rows) <= BLOCK_ROWS else None
+        self.whole = build(rows) if len(rows) <= MOST_KEPT_ROWS else None
 
     def __getitem__(self, chosen: Array | slice) -> "Blocks":
         rows = self.rows[chosen]
@@ -27,7 +28,7 @@ class Blocks:
 
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
         for part in row_blocks(len(self.rows)):
-            yield part, self.build(self.rows[part]) if self.whole is None else self.whole
+            yield part, self.build(self.rows[part]) if self.whole is None else self.whole[part]
 
     def grouped(self, labels: Array) -> Iterator[tuple[int, Array, Array]]:
         """A label, some of its rows and their design, until all rows have come."""

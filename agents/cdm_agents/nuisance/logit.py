@@ -3,6 +3,7 @@
 import numpy as np
 
 from cdm_agents.nuisance.basis import Basis
+from cdm_agents.nuisance.blocks import row_blocks
 from cdm_envs.core.arrays import Array
 
 PRECISION = 4.0
@@ -133,13 +134,19 @@ class SeriesLogit(Logit):
         super().__init__(extended, actions, arms, scaled, tolerance=1e-4)
 
     def predict(self, design: Array) -> Array:
-        return super().predict(self._extended(design))
+        chances = np.empty((self.arms, len(design))).T
+        for part in row_blocks(len(design)):
+            chances[part] = super().predict(self._extended(design[part]))
+        return chances
 
     def _index(self, design: Array) -> Array:
         return design[:, self.straight][:, 1:] @ self.direction[:, None]
 
     def _extended(self, design: Array) -> Array:
-        return np.hstack([design, self.spline(self._index(design))[:, 2:]])
+        """Column by column in memory, which is how the fit reads it."""
+        bends = self.spline(self._index(design))[:, 2:]
+        columns = np.empty((design.shape[1] + bends.shape[1], len(design)))
+        return np.concatenate([design, bends], axis=1, out=columns.T)
 
 
 def _softmax(logits: Array) -> tuple[Array, float]:

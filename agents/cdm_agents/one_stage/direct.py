@@ -10,7 +10,13 @@ from cdm_agents.inference import Terms
 from cdm_agents.nuisance import Covariates, OutcomeModel, predict_outcomes, require_arms
 from cdm_agents.nuisance.blocks import BlockedLeastSquares
 from cdm_agents.nuisance.surfaces import series_design
-from cdm_agents.one_stage.base import OneStageEstimator, Target, assumed_form, given_means
+from cdm_agents.one_stage.base import (
+    OneStageEstimator,
+    Target,
+    assumed_form,
+    at_actions,
+    given_means,
+)
 from cdm_agents.one_stage.weights import Weighting
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
@@ -102,10 +108,13 @@ class Standardisation:
         else:
             self.design = model.design(x)
             self.fit = model.fit(self.design[self.rows], actions, rewards, shrink=False)
-        self.means, self.residuals = self.fit.predict(self.design), self.fit.adjusted_residuals()
+        self.means = self.fit.predict(self.design)
+        self.errors = rewards - at_actions(self.means, log.actions)[self.rows]
         if model.basis:
             # With many terms, and some chosen for their fit, the plain sandwich is too small (HC3).
-            self.residuals *= self.fit.inflation()
+            self.residuals = self.errors * self.fit.inflation() ** 2
+        else:
+            self.residuals = self.fit.adjusted_residuals()
         self.logged = None if log.propensities is None else Weighting(log, None, None, None)
 
     def terms(self, target: Target, given: Array | None = None) -> Terms:
@@ -118,7 +127,7 @@ class Standardisation:
         if given is not None:
             own = given[:, None] * (log.actions[:, None] == np.arange(arms))
             weights = implied + given - self.fit.weights(self.fit.totals(own, self.design))
-            values += given @ self.fit.residuals() / len(log)
+            values += given @ self.errors / len(log)
         influence = weights[self.rows] * self.residuals
         values[self.rows] += influence
         terms = Terms(values - influence.sum() / len(log), weights, {"share clipped": 0.0})
@@ -137,5 +146,5 @@ class Standardisation:
             terms.no_interval = self.logged.no_overlap(target, true_weights)
             if self.flexible and given is None and not missing:
                 # Logged propensities show what bias the series leaves.
-                terms.reference = target.mean(self.means) + true_weights * self.fit.residuals()
+                terms.reference = target.mean(self.means) + true_weights * self.errors
         return terms
