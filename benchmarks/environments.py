@@ -101,7 +101,9 @@ def starting(code, cold=False):
     def work():
         with tempfile.TemporaryDirectory() as empty:
             cache = {"NUMBA_CACHE_DIR": empty} if cold else {}
-            subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | cache)
+            # An installed package has its bytecode.
+            settings = os.environ | cache | {"PYTHONDONTWRITEBYTECODE": ""}
+            subprocess.run([sys.executable, "-c", code], check=True, env=settings)
 
     return best_of(work, 1 if cold else 5)
 

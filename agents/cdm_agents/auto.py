@@ -181,17 +181,14 @@ class Auto(Estimator):
         case, refusal = Case(log, question), "no rule covers it"
         for rule in RULES:
             if rule.when(case):
-                chosen = method(rule.method)
+                chosen: Any = method(rule.method)
                 try:
                     chosen.check(log)
                 except NotApplicable as error:
                     refusal = str(error)
                 else:
-                    return rule, self._at_level(chosen, log)
+                    return rule, dataclasses.replace(chosen, level=self.level)
         raise NotApplicable(f"Auto has no method for this log: {refusal}")
-
-    def _at_level(self, chosen: Any, log: Log) -> Any:
-        return dataclasses.replace(chosen, level=self.level)
 
     def estimate(self, log: Log, question: Question) -> Estimate:
         rule, chosen = self.choose(log, question)

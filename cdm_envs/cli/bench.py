@@ -120,8 +120,8 @@ def sweep(
 
 def report(folder: Annotated[Path, typer.Argument(help="Written by cdm bench.")]) -> None:
     """Draw a study's report again from its saved rows."""
-    from cdm_envs.runner.like import LikeResults
     from cdm_envs.runner.results import Results
+    from cdm_envs.runner.verdict import LikeResults
 
     results = Results.load(folder)
     if "like" in results.about:

@@ -33,15 +33,15 @@ def estimate(
     as_json: Json = False,
 ) -> None:
     """Estimate an effect, or a policy's value, from a table of your own."""
+    from cdm_envs.runner.kinds import assumed_by
+
     estimator = cdm_envs.method(method, **parameters(settings))
     if not hasattr(estimator, "estimate"):
         raise InputError(f"{method} is not an estimator; see `cdm list methods`")
     log, notes = log_options.read(file)
     question = _question(log, policy, baseline, on_treated, horizon)
     found = estimator.estimate(log, question)
-    # A method that chooses another reports what that one assumes.
-    reported = found.diagnostics.get("assumes")
-    assumed = reported.split(", ") if reported else map(str, estimator.assumptions(log))
+    assumed = map(str, assumed_by(estimator, log, found))
     facts: dict[str, Any] = {
         "method": method,
         "assumptions": sorted(assumed),

@@ -15,7 +15,8 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from cdm_envs.core.errors import import_extra
-from cdm_envs.runner.plan import Kind, Scenario
+from cdm_envs.runner.kinds import Kind
+from cdm_envs.runner.plan import Scenario
 from cdm_envs.runner.sandbox import Job, Sandbox, packed
 from cdm_envs.runner.study import Study
 from cdm_envs.runner.trials import Row, Scorer, Trial

@@ -11,6 +11,7 @@ import re
 import sqlite3
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,7 @@ def open_journal(folder: Path | None, overwrite: bool) -> Iterator[Journal]:
 def definitions(scenarios: Sequence[Scenario], versions: dict[str, str]) -> dict[str, str]:
     """A digest of everything that a name in the rows stands for."""
     parts: dict[str, Any] = {f"the version of {name}": v for name, v in versions.items()}
+    parts["the code of cdm"] = _own_code()
     for s in scenarios:
         parts["the seed"] = s.seed
         parts[f"the environment {s.name}"] = (s.model, s.transforms, s.logged_by)
@@ -100,6 +102,13 @@ def definitions(scenarios: Sequence[Scenario], versions: dict[str, str]) -> dict
     return {
         n: hashlib.sha256(repr(_content(part)).encode()).hexdigest() for n, part in parts.items()
     }
+
+
+def _own_code() -> list[str]:
+    """Installs from git share a version, though their methods may differ."""
+    packages = (resources.files(name) for name in ("cdm_envs", "cdm_agents"))
+    files = (file for package in packages for file in Path(str(package)).rglob("*.py"))
+    return sorted(file.read_text(encoding="utf-8") for file in files)
 
 
 def _content(value: Any, depth: int = 8) -> Any:

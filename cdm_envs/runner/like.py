@@ -3,10 +3,7 @@
 The simulators hold the user's rows. Nothing that is written may, so methods' words are scrubbed.
 """
 
-import dataclasses
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,8 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdm_envs.core.errors import InputError, MissingExtra, NotApplicable, whole_number
-from cdm_envs.core.estimate import Estimate
+from cdm_envs.core.errors import InputError, whole_number
 from cdm_envs.core.log import Log
 from cdm_envs.core.noise import named_seed
 from cdm_envs.core.policies import Always
@@ -27,13 +23,14 @@ from cdm_envs.envs.fitted.simulator import from_log
 from cdm_envs.interfaces.registration import model_of
 from cdm_envs.runner import tables
 from cdm_envs.runner.benchmark import run
-from cdm_envs.runner.plan import Kind, plan
-from cdm_envs.runner.results import Results
+from cdm_envs.runner.discreet import Discreet
+from cdm_envs.runner.kinds import Kind
+from cdm_envs.runner.plan import plan
 from cdm_envs.runner.study import checked
+from cdm_envs.runner.verdict import LikeResults
 
 ONE_STAGE = ("naive", "direct", "ipw", "snipw", "aipw", "tmle", "matching")
 SEQUENTIAL = ("naive", "pdis", "wpdis", "dr", "fqe", "drl", "g-formula", "regime-aipw")
-_LEVEL = 0.95
 
 
 def resemblance(env: Any, log: Log, replications: int = 30, seed: int = 0) -> pd.DataFrame:
@@ -64,7 +61,7 @@ def benchmark_like(
     scheduler: str | None = None,
     progress: bool = True,
     **keys: Any,
-) -> "LikeResults":
+) -> LikeResults:
     """Score estimators on simulators of several ``forms`` fitted to ``log``, at the log's size.
 
     The question is by default the second action's effect against the first, and the methods are the
@@ -112,135 +109,3 @@ def _likeness(form: str, table: pd.DataFrame) -> tables.Line:
         f"statistics within {FAR:g} sd of the real log's": f"{(gaps <= FAR).sum()} of {len(gaps)}",
         "furthest": f"{gaps.idxmax()} ({gaps.max():.1f} sd)",
     }
-
-
-@dataclass(repr=False)
-class Discreet:
-    """An estimator whose messages can quote no cell, since a cell is a number or a level."""
-
-    method: Any
-    levels: list[str] = field(default_factory=list)
-
-    def __repr__(self) -> str:
-        ours = type(self.method).__module__.startswith("cdm_agents")
-        return repr(self.method) if ours else "an estimator of the user's own"
-
-    @property
-    def assumes(self) -> Any:
-        return getattr(self.method, "assumes", None)
-
-    def assumptions(self, log: Log) -> Any:
-        by_log = getattr(self.method, "assumptions", None)
-        return by_log(log) if callable(by_log) else self.assumes
-
-    def estimate(self, log: Log, question: Question) -> Any:
-        try:
-            found = getattr(self.method, "estimate", self.method)(log, question)
-        except MissingExtra:
-            raise
-        except InputError as error:
-            kind = NotApplicable if isinstance(error, NotApplicable) else InputError
-            raise kind(self._scrubbed(str(error))) from None
-        except (Exception, SystemExit) as error:
-            name = type(error).__name__
-            raise RuntimeError(f"it raised {name}, whose message may quote your rows") from None
-        if not isinstance(found, Estimate):
-            return _numbers(found)
-        why = found.diagnostics.get("no interval")
-        kept = {"no interval": self._scrubbed(str(why))} if why else {}
-        return dataclasses.replace(found, diagnostics=kept)
-
-    def _scrubbed(self, message: str) -> str:
-        for level in sorted(filter(None, self.levels), key=len, reverse=True):
-            message = re.sub(rf"(?<!\w){re.escape(level)}(?!\w)", "…", message)
-        return re.sub(r"\d+(?:[.,]\d+)*", "#", message)
-
-
-def _numbers(result: Any) -> Any:
-    try:
-        return None if result is None else np.asarray(result, np.float64)
-    except (TypeError, ValueError):
-        # NumPy's message would quote the result. The runner says what it should have been.
-        return None
-
-
-class LikeResults(Results):
-    """A study's results, with whether its ranking holds from one simulator to the next."""
-
-    @property
-    def _lines(self) -> pd.DataFrame:
-        """The summary at the largest size, ranked within each simulator."""
-        lines = tables.at_largest_size(self.summary)
-        ranked = [tables.ranked(group) for _, group in lines.groupby("env", sort=False)]
-        lines = pd.concat(ranked) if ranked else lines.assign(rank="")
-        return lines.assign(form=lines.env.map(self.about["like"]["forms"]))
-
-    @property
-    def ranking(self) -> pd.DataFrame:
-        """Each estimator's rank, RMSE and coverage on each simulator, as text."""
-        lines, found = self._lines, dict[str, tables.Line]()
-        worst = lines.rmse / lines.groupby("form").rmse.transform("min")
-        for method in worst.groupby(lines.method).max().sort_values().index:
-            found[method] = {"method": method}
-        for form, group in lines.groupby("form", sort=False):
-            for line in tables.readable(group):
-                shown = {f"{form}: {n}": line.get(n, "") for n in ("rank", "RMSE", "coverage")}
-                found[line["method"]] |= shown
-        return pd.DataFrame(list(found.values())).fillna("")
-
-    @property
-    def reversals(self) -> list[tuple[str, str]]:
-        """Pairs of which each beats the other's RMSE somewhere, by two standard errors."""
-        wins = self._wins()
-        return sorted((a, b) for a, b in wins if a < b and (b, a) in wins)
-
-    def _wins(self) -> set[tuple[str, str]]:
-        pairs = self._lines.merge(self._lines, on="form")
-        margin = 2 * np.hypot(pairs.rmse_se_x, pairs.rmse_se_y) + 1e-12
-        won = pairs[pairs.rmse_y - pairs.rmse_x > margin]
-        return set(zip(won.method_x, won.method_y, strict=True))
-
-    @property
-    def trusted(self) -> list[str]:
-        """Those that on every simulator are unbeaten, never fail, and give intervals whose coverage
-        is not two standard errors under 95%."""
-        lines = self._lines
-        floor = _LEVEL - 2 * np.sqrt(_LEVEL * (1 - _LEVEL) / lines.replications)
-        sound = lines["rank"].isin(["1", "1="]) & (lines.coverage >= floor)
-        sound &= (lines.intervals >= _LEVEL * lines.replications) & (lines.failures == 0)
-        sound &= lines.assumptions_hold.fillna(True)
-        counts = sound.groupby(lines.method, sort=False).sum()
-        return list(counts.index[counts == len(self.about["like"]["forms"])])
-
-    @property
-    def verdict(self) -> list[str]:
-        """The findings, in sentences."""
-        like = self.about["like"]
-        if self.reversals:
-            pairs = "; ".join(f"{a} and {b}" for a, b in self.reversals)
-            holds = f"The ranking does not hold. These swap places between simulators: {pairs}."
-        elif len(like["forms"]) == 1:
-            holds = "One simulator cannot show whether the ranking holds."
-        elif self._wins():
-            holds = "The ranking holds: no two estimators clearly swap places between simulators."
-        else:
-            holds = "These replications tell no two estimators apart."
-        said = [
-            holds,
-            "Unbeaten on every simulator, with assumptions unbroken and intervals that cover: "
-            f"{', '.join(self.trusted) or 'none'}.",
-            "No log shows whether something hidden confounds it; see the confounding dial.",
-        ]
-        return said + [f"Not simulated: {', '.join(like['left out'])}."] * bool(like["left out"])
-
-    def sections(self) -> dict[str, list[tables.Line]]:
-        """The tables that this study adds, by caption."""
-        found = {
-            "How closely each simulator resembles the log": self.about["like"]["resemblance"],
-            "Does the ranking hold?": self.ranking.to_dict("records"),
-        }
-        return {caption: lines for caption, lines in found.items() if lines}
-
-    def __repr__(self) -> str:
-        shown = [pd.DataFrame(lines).to_string(index=False) for lines in self.sections().values()]
-        return "\n\n".join([*shown, "\n".join(self.verdict)])

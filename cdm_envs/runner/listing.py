@@ -11,7 +11,7 @@ from cdm_envs.core.role import Role
 from cdm_envs.data.collect import identity
 from cdm_envs.interfaces.registration import model_class
 from cdm_envs.interfaces.view import action_space, observation_space
-from cdm_envs.runner.plan import kind_of
+from cdm_envs.runner.kinds import kind_of
 from cdm_envs.truth.written import as_question
 
 Line = dict[str, str]

@@ -11,7 +11,7 @@ import numpy as np
 
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.catalogue import method
-from cdm_envs.core.errors import InputError, NotApplicable, whole_number
+from cdm_envs.core.errors import InputError, NotApplicable, fraction, whole_number
 from cdm_envs.core.files import atomically
 from cdm_envs.core.log import Log
 from cdm_envs.core.method import Task
@@ -171,8 +171,7 @@ def train(
     seed, runs = whole_number("seed", seed, 0), whole_number("runs", runs, 1)
     seeds = [seed, *(named_seed("run", seed, run) for run in range(1, runs))]
     agent = method(agent) if isinstance(agent, str) else agent
-    if gamma is not None and not (isinstance(gamma, int | float) and 0 <= gamma <= 1):
-        raise InputError(f"gamma must be a number from 0 to 1, not {gamma!r}")
+    gamma = None if gamma is None else fraction("gamma", gamma)
     if is_modelled(env):
         model = model_of(env) if gamma is None else model_of(env, gamma=gamma)
         return train_runs(model, agent, episodes, seeds, stop_after)

@@ -1,17 +1,16 @@
 """From a study's keys to scenarios that are ready to run. Every mistake is found here."""
 
-import inspect
 import itertools
 import pkgutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
-from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from cdm_envs.core import catalogue
 from cdm_envs.core.assumption import with_consequences
 from cdm_envs.core.errors import InputError, NotApplicable, unknown
+from cdm_envs.core.estimate import Estimate
 from cdm_envs.core.log import Log
 from cdm_envs.core.model import Model
 from cdm_envs.core.noise import named_seed
@@ -19,16 +18,10 @@ from cdm_envs.core.question import Question
 from cdm_envs.data.collect import collect, identity
 from cdm_envs.data.transforms import as_transform, broken_by_transforms
 from cdm_envs.interfaces.registration import model_of
+from cdm_envs.runner.kinds import Kind, assumed_by, kind_of
 from cdm_envs.runner.online import train_runs
 from cdm_envs.runner.study import Named, Setting, Study
 from cdm_envs.truth.written import as_question
-
-
-class Kind(StrEnum):
-    ESTIMATOR = "estimator"
-    LEARNER = "learner"
-    AGENT = "agent"
-    DIAGNOSTIC = "diagnostic"
 
 
 @dataclass(frozen=True)
@@ -38,6 +31,13 @@ class Contender:
     name: str
     method: Any
     kind: Kind
+
+
+class Given(NamedTuple):
+    """A replication's log. Methods see only the one that does not say what made it."""
+
+    log: Log
+    with_provenance: Log
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,8 +59,7 @@ class Scenario:
     def replication_seed(self, replication: int) -> int:
         return named_seed(self.seed, self.name, replication)
 
-    def log(self, episodes: int, replication: int) -> Log:
-        """What the offline methods are given, once its provenance is taken off."""
+    def given(self, episodes: int, replication: int) -> Given:
         seed = self.replication_seed(replication)
         if self.logged_by:
             log = train_runs(self.model, self.logged_by.method, episodes, [seed]).log()
@@ -68,36 +67,17 @@ class Scenario:
             log = collect(self.model, episodes, seed)
         for transform in self.transforms:
             log = transform(log)
-        return log
+        return Given(log.replace(provenance={}), log)
 
-    def broken(self, method: Any, log: Log | None = None) -> list[str] | None:
+    def broken(
+        self, method: Any, given: Given | None = None, found: Estimate | None = None
+    ) -> list[str] | None:
         """What the method assumes that does not hold here; None if it does not say."""
-        by_log = log is not None and callable(getattr(method, "assumptions", None))
-        assumed = method.assumptions(log) if by_log else getattr(method, "assumes", None)
+        assumed = assumed_by(method, given.log if given else None, found)
         if assumed is None:
             return None
-        damage = () if log is None else broken_by_transforms(log, method)
+        damage = broken_by_transforms(given.with_provenance, method) if given else ()
         return sorted({*assumed} - with_consequences(self.model.assumptions()) | {*damage})
-
-
-def kind_of(method: Any) -> Kind:
-    if hasattr(method, "estimate"):
-        return Kind.ESTIMATOR
-    if hasattr(method, "act") and hasattr(method, "update"):
-        return Kind.AGENT
-    if hasattr(method, "fit"):
-        return Kind.LEARNER
-    if hasattr(method, "diagnose"):
-        return Kind.DIAGNOSTIC
-    if callable(method):
-        arguments = inspect.signature(method).parameters.values()
-        required = [a for a in arguments if a.default is a.empty and a.kind < a.VAR_POSITIONAL]
-        if len(required) in (1, 2):
-            return Kind.LEARNER if len(required) == 1 else Kind.ESTIMATOR
-    raise InputError(
-        f"{method!r} is not a method: give a registered name, an object with estimate(log, "
-        "question), fit(log) or act and update, or a function of (log, question) or of (log)"
-    )
 
 
 @contextmanager
@@ -227,12 +207,12 @@ def _scenarios(study: Study, setting: Setting, key: str) -> Iterator[Scenario]:
 
 def _only_valid(scenario: Scenario) -> Scenario:
     """Without the methods whose needs are unmet or whose assumptions are broken."""
-    log = scenario.log(scenario.episodes[0], 0)
+    given = scenario.given(scenario.episodes[0], 0)
 
     def is_valid(method: Any) -> bool:
         try:
-            getattr(method, "check", bool)(log)
-            return not scenario.broken(method, log)
+            getattr(method, "check", bool)(given.log)
+            return not scenario.broken(method, given)
         except NotApplicable:
             return False
 

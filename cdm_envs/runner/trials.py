@@ -11,11 +11,11 @@ import numpy as np
 
 from cdm_envs.core.errors import InputError, MissingExtra, NotApplicable
 from cdm_envs.core.estimate import Estimate
-from cdm_envs.core.log import Log
 from cdm_envs.core.policies import as_policy
 from cdm_envs.core.question import Question
+from cdm_envs.runner.kinds import Kind
 from cdm_envs.runner.online import train_runs
-from cdm_envs.runner.plan import Kind, Scenario
+from cdm_envs.runner.plan import Given, Scenario
 from cdm_envs.truth import truth
 from cdm_envs.truth.regret import Regret
 
@@ -58,8 +58,8 @@ class Scorer:
             with suppress(NotApplicable):
                 _ = self.regret.optimum
 
-    def blank(self, trial: Trial, log: Log | None = None) -> Row:
-        """A row with all that is known before the method runs."""
+    def blank(self, trial: Trial, given: Given | None = None, found: Estimate | None = None) -> Row:
+        """A row with all but the method's outcome."""
         contender = self.contenders[trial.method]
         row = {**trial._asdict(), "kind": str(contender.kind), **self.scenario.sweep}
         row["seed"] = self.scenario.replication_seed(trial.replication)
@@ -68,7 +68,7 @@ class Scorer:
             if not np.ndim(true.value):
                 row |= {"truth": true.value, "truth_stderr": true.stderr}
         with suppress(Exception):
-            broken = self.scenario.broken(contender.method, log)
+            broken = self.scenario.broken(contender.method, given, found)
             if broken is not None:
                 row |= {"assumptions_hold": not broken, "broken": ", ".join(broken)}
         return row | {"status": "ok"}
@@ -91,13 +91,12 @@ class Scorer:
         for trial in trials:
             if drawn != (trial.episodes, trial.replication):
                 drawn = (trial.episodes, trial.replication)
-                log = self.scenario.log(*drawn)
-                anonymous = log.replace(provenance={})
+                given = self.scenario.given(*drawn)
             beginning([trial])
-            yield [self._offline(trial, self.blank(trial, log), anonymous)]
+            yield [self._offline(trial, given)]
 
-    def _offline(self, trial: Trial, row: Row, log: Log) -> Row:
-        contender = self.contenders[trial.method]
+    def _offline(self, trial: Trial, given: Given) -> Row:
+        contender, log, row, found = self.contenders[trial.method], given.log, Row(), None
         with _outcome(row):
             # A copy, so that no replication learns from another.
             method = copy.deepcopy(contender.method)
@@ -106,13 +105,15 @@ class Scorer:
                 with _timed(row):
                     policy = as_policy(getattr(method, "fit", method)(log))
                 # A seed of its own, so that the spread over replications shows this error too.
-                row["regret"] = self.regret.of_policy(policy, row["seed"])
+                seed = self.scenario.replication_seed(trial.replication)
+                row["regret"] = self.regret.of_policy(policy, seed)
             else:
                 question, true = self.truths[trial.question]
                 with _timed(row):
-                    found = getattr(method, "estimate", method)(log, question)
-                row |= _scores(_as_estimate(found, np.shape(true.value)), true, question)
-        return row
+                    result = getattr(method, "estimate", method)(log, question)
+                found = _as_estimate(result, np.shape(true.value))
+                row |= _scores(found, true, question)
+        return self.blank(trial, given, found) | row
 
     def _train(self, trials: Sequence[Trial]) -> list[Row]:
         rows, episodes = list(map(self.blank, trials)), trials[0].episodes

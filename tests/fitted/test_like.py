@@ -7,7 +7,7 @@ import pytest
 import cdm_envs as cdm
 from cdm_envs.cli.main import main
 from cdm_envs.runner import figures
-from cdm_envs.runner.like import LikeResults
+from cdm_envs.runner.verdict import LikeResults
 
 COLUMNS = {"action": "drug", "reward": "score", "state": ["income", "clinic"]}
 QUIETLY = {"workers": 0, "progress": False}

@@ -127,3 +127,14 @@ def test_saved_results_are_self_contained_and_keep_names_as_text(tmp_path):
     assert loaded.summary.equals(results.summary) and loaded.about == results.about
     with pytest.raises(FileExistsError):
         results.save(tmp_path)
+
+
+def test_a_method_is_not_told_what_made_the_log_when_asked_its_assumptions():
+    class Curious:
+        def estimate(self, log, question):
+            return 0.0
+
+        def assumptions(self, log):
+            return set(log.provenance)
+
+    assert run(methods=Curious()).rows.assumptions_hold.all()

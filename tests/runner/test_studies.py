@@ -141,6 +141,13 @@ def test_a_changed_study_is_not_mixed_with_old_rows(folder, capsys, file, old, n
     pd.testing.assert_frame_equal(rows("results/study"), before)
 
 
+def test_rows_from_other_code_of_cdm_are_not_resumed(folder, capsys, monkeypatch):
+    assert bench("--replications", "1") == 0
+    monkeypatch.setattr("cdm_envs.runner.journal._own_code", lambda: ["edited"])
+    assert bench("--replications", "1") == 2
+    assert "the code of cdm has changed" in capsys.readouterr().err
+
+
 def test_an_added_method_runs_alone(folder):
     assert bench() == 0 and calls(folder) == 10
     (folder / "study.yaml").write_text(STUDY.replace("- pdis", "- pdis\n  - fqe"))

@@ -241,3 +241,23 @@ def test_the_g_formula_does_not_take_a_states_factors_to_add_up():
         cdm.collect("Gridworld", 5000), cdm.Value(cdm.Uniform())
     )
     assert abs(found.value - cdm.truth("Gridworld").value) < 4 * found.stderr
+
+
+def test_the_g_formula_adds_little_error_where_some_cells_are_empty():
+    errors = []
+    for seed in range(8):
+        log, question = cdm.collect("Gridworld", 1000, seed), cdm.Value(cdm.Uniform())
+        whole, markov = (cdm.method(name).estimate(log, question) for name in ("g-formula", "fqe"))
+        errors.append((whole.value - markov.value) / whole.stderr)
+    # FQE is efficient here, so the difference varies less than the g-formula itself.
+    assert np.mean(np.square(errors)) < 1
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"), [("dr", {"chart": False}), ("wtis", {"assignment": "smart", "horizon": 4})]
+)
+def test_few_effective_episodes_still_give_intervals_that_cover(name, setting):
+    env = {"id": "DTR", "parameters": setting}
+    line = cdm.benchmark([env], name, 1000, 150, workers=0, progress=False).summary.iloc[0]
+    assert line.intervals > 135
+    assert line.coverage > 0.95 - 3 * math.sqrt(0.95 * 0.05 / line.intervals)

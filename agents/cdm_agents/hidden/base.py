@@ -8,6 +8,7 @@ import numpy as np
 
 from cdm_agents.inference import require_level
 from cdm_agents.nuisance import Covariates, Formula, OutcomeModel
+from cdm_agents.one_stage.base import require_one_step
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.errors import InputError, NotApplicable
 from cdm_envs.core.estimate import Estimate
@@ -33,8 +34,8 @@ class ContrastEstimator(Estimator):
         if not isinstance(question, Value | Effect):
             raise NotApplicable(f"{type(self).__name__} answers Value and Effect, not {question!r}")
         self.check(log)
-        if ONE_STAGE in self.needs and (horizon := question.timing(log)[1]) != 1:
-            raise NotApplicable(f"a log of single steps cannot answer for a horizon of {horizon}")
+        if ONE_STAGE in self.needs:
+            require_one_step(question.timing(log)[1])
         return dataclasses.replace(self.answer(log, question), question=repr(question))
 
 

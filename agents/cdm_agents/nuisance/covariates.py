@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cdm_envs.core.arrays import Array
+from cdm_envs.core.errors import NotApplicable
 from cdm_envs.core.spaces import Spaces
+
+MOST_LEVELS = 2000
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,12 @@ class Covariates:
         """All columns as floats, with the categorical ones spelled out."""
         if not self.levels:
             return np.asarray(self.values, dtype=np.float64)
+        if (levels := sum(self.levels.values())) > MOST_LEVELS:
+            name = max(self.levels, key=self.levels.__getitem__)
+            raise NotApplicable(
+                f"a regression takes at most {MOST_LEVELS:,} levels of categories, not {levels:,}; "
+                f"{name!r} has {self.levels[name]:,}, so group them or leave it out"
+            )
         return np.hstack([self.column(name) for name in self.names])
 
 

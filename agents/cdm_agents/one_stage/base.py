@@ -74,7 +74,7 @@ def assumed_form(spec: Any) -> set[Assumption]:
 
 def require_one_step(horizon: Any) -> None:
     if horizon != 1:
-        raise InputError(f"a log of single steps cannot answer for a horizon of {horizon}")
+        raise NotApplicable(f"a log of single steps cannot answer for a horizon of {horizon}")
 
 
 def too_few_rows(policy: object, weights: Array) -> str | None:
