@@ -667,6 +667,7 @@ suites:
       - {id: cdm/ConfoundedBandit-v0, parameters: {reward: binary}, methods: [manski, balke-pearl]}
       - {id: cdm/ConfoundedBandit-v0, parameters: {confounding: 0, overlap: 0}, methods: trimming}
       - {id: cdm/DTR-v0, parameters: {confounding: 1, instrument: valid}, methods: [iv, iv-regime]}
+      - {id: cdm/DTR-v0, parameters: {chart: false}, methods: [dr, g-formula, regime-aipw, auto]}
       - {id: cdm/Panel-v0, questions: EventStudy()}
       - {id: cdm/Mediation-v0, questions: [NaturalDirectEffect(), NaturalIndirectEffect()]}
       - id: cdm/ConfoundedMDP-v0

@@ -14,7 +14,8 @@ from threadpoolctl import threadpool_limits
 
 import cdm_envs as cdm
 from cdm_envs.core.catalogue import catalogue
-from cdm_envs.runner.plan import kind_of, plan
+from cdm_envs.runner.kinds import kind_of
+from cdm_envs.runner.plan import plan
 from cdm_envs.runner.study import checked, read_study
 
 EPISODES = 1000
@@ -44,10 +45,10 @@ def milliseconds(method, scenario, episodes):
     if kind == "agent":
         work = partial(cdm.train, scenario.model, method, episodes)
     elif kind == "estimator":
-        work = partial(method.estimate, scenario.log(episodes, 0), scenario.questions[0])
+        work = partial(method.estimate, scenario.given(episodes, 0).log, scenario.questions[0])
     else:
         work = partial(
-            method.fit if kind == "learner" else method.diagnose, scenario.log(episodes, 0)
+            method.fit if kind == "learner" else method.diagnose, scenario.given(episodes, 0).log
         )
     begun = time.process_time()
     work()

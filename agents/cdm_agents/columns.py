@@ -64,6 +64,12 @@ def joint_levels(columns: Sequence[Array]) -> Array:
     return level
 
 
+def standardised(block: Array) -> Array:
+    """With mean 0 and variance 1; a constant becomes 0."""
+    varies = np.ptp(block, axis=0) > 0
+    return varies * (block - block.mean(0)) / np.where(varies, block.std(0), 1)
+
+
 def whitener(matrix: Array) -> Array:
     """What makes the columns orthogonal with mean square 1, less those that repeat others."""
     gram = matrix.T @ matrix / len(matrix)

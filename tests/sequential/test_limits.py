@@ -21,10 +21,10 @@ def test_a_recursion_that_runs_away_stays_within_the_rewards():
     log = cdm.collect(env, 500, seed=0)
     assert np.abs(value_limits(log, 1.0, 20)).max() == 1
     question = as_question("Value(protocol)", env.unwrapped.model)
-    found = cdm.method("g-formula").estimate(log, question)
-    assert "no interval" in found.diagnostics
-    # Nearer to the truth than a guess at the middle of the range.
-    assert abs(found.value - 0.394) < 0.394
-    # With rows enough to give each state a term, it does not run away.
-    found = cdm.method("g-formula").estimate(cdm.collect(env, 2000, seed=0), question)
-    assert abs(found.value - 0.394) < 4 * found.stderr < 0.2
+    for seed in range(6):
+        found = cdm.method("g-formula").estimate(cdm.collect(env, 60, seed), question)
+        assert "no interval" in found.diagnostics and abs(found.value) < 1
+    # With more rows it does not run away.
+    for episodes, most in ((500, 0.3), (2000, 0.2)):
+        found = cdm.method("g-formula").estimate(cdm.collect(env, episodes, seed=0), question)
+        assert abs(found.value - 0.394) < 4 * found.stderr < most

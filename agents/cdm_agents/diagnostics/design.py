@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cdm_agents.columns import matrix_of, state_of
+from cdm_agents.columns import matrix_of, standardised, state_of
 from cdm_agents.diagnostics.base import ENOUGH_EPISODES, Diagnostic, SignFlips, finding, p_value
-from cdm_agents.diagnostics.moments import Given, standardised
+from cdm_agents.diagnostics.moments import Given
 from cdm_agents.hidden.weak import WEAK
 from cdm_agents.inference import effective_size
 from cdm_agents.nuisance import features

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cdm_agents.columns import standardised
 from cdm_agents.diagnostics.base import ENOUGH_EPISODES, Diagnostic, SignFlips, finding, p_value
 from cdm_agents.diagnostics.moments import (
     MOST_GROUPS,
@@ -12,7 +13,6 @@ from cdm_agents.diagnostics.moments import (
     Outcomes,
     described,
     followed,
-    standardised,
 )
 from cdm_agents.nuisance import features
 from cdm_envs.core.arrays import Array

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from cdm_agents.columns import whitener
+from cdm_agents.columns import standardised, whitener
 from cdm_agents.diagnostics.base import SignFlips
 from cdm_agents.nuisance import Basis, features
 from cdm_envs.core.arrays import Array
@@ -26,10 +26,6 @@ def described(log: Log, observations: Array, rng: np.random.Generator) -> Array:
     if columns.shape[1] <= MOST_COLUMNS:
         return columns
     return columns @ rng.normal(size=(columns.shape[1], MOST_COLUMNS))
-
-
-def standardised(columns: Array) -> Array:
-    return (columns - columns.mean(0)) / np.where(np.ptp(columns, axis=0), columns.std(0), np.inf)
 
 
 def followed(log: Log) -> Array:

@@ -33,16 +33,13 @@ class NormalEquations:
         # Each action's own columns are eliminated first, so the work is linear in the actions.
         own, common = ~self.shared, self.shared
         pooled = self.grams.sum(0)
-        spread = pooled - np.outer(pooled[0], pooled[0]) / (pooled[0, 0] or 1)
-        # A trace of the columns' own sizes settles what all the rows together leave open.
-        spread += np.diag(1e-9 * pooled.diagonal() + (pooled.diagonal() == 0))
-        grams, metric = self.grams[:, own][:, :, own], spread[own][:, own]
-        self.own_inverse = np.array([_inverse(g, g.diagonal(), 1e-11, metric) for g in grams])
+        squares, grams = pooled.diagonal(), self.grams[:, own][:, :, own]
+        spread = (pooled - np.outer(pooled[0], pooled[0]) / (squares[0] or 1))[own][:, own]
+        self.own_inverse = np.array([_inverse(g, squares[own], 1e-11, spread) for g in grams])
         cross = self.grams[:, common][:, :, own]
         self.explained = cross @ self.own_inverse
-        whole = pooled[common][:, common]
-        left = whole - (self.explained @ cross.mT).sum(0)
-        self.shared_inverse = _inverse(left, whole.diagonal(), 1e-8, spread[common][:, common])
+        left = pooled[common][:, common] - (self.explained @ cross.mT).sum(0)
+        self.shared_inverse = _inverse(left, squares[common], 1e-8)
         self.coefficients = self.solve(moments)
 
     def predict(self, design: Array) -> Array:
@@ -154,27 +151,29 @@ def cross_products(design: Array, targets: Array) -> Array:
     return sums
 
 
-def _inverse(gram: Array, squares: Array, least: float, metric: Array) -> Array:
-    """The generalised inverse whose solutions are least in ``metric``.
+def _inverse(gram: Array, squares: Array, least: float, spread: Array | None = None) -> Array:
+    """The generalised inverse whose solutions have the least ``spread``, and then are smallest.
 
     It leaves out directions that are under ``least`` of the columns' ``squares``, so rank does not
     depend on units. A pivoted Cholesky factor finds them several times faster than eigenvectors do.
     """
-    from scipy.linalg.lapack import dpstrf, dtrtrs
+    from scipy.linalg.lapack import dgeqrf, dorgqr, dpstrf, dtrtri
 
     sizes = np.sqrt(np.where(squares > 0, squares, 1))
     scaled = gram / sizes / sizes[:, None]
     if scaled.diagonal().max(initial=0) <= least:
         return np.zeros(gram.shape)
     factor, order, rank, _ = dpstrf(scaled, tol=least)
-    axes = np.eye(len(gram))
-    axes[:rank, rank:] = -factor[:rank, rank:]
-    axes[:rank] = dtrtrs(factor[:rank, :rank], axes[:rank])[0]
-    axes = axes[order.argsort()] / sizes[:, None]
-    root, free = axes[:, :rank], axes[:, rank:]
+    root, inverse = np.zeros((len(gram), rank)), dtrtri(np.triu(factor[:rank, :rank]))[0]
+    root[order[:rank] - 1] = inverse
     if rank < len(gram):
-        pull = free.T @ metric
-        root = root - free @ np.linalg.solve(pull @ free, pull @ root)
+        free = np.vstack([-inverse @ factor[:rank, rank:], np.eye(len(gram) - rank)])
+        free = dorgqr(*dgeqrf(free[order.argsort()])[:2])[0]
+        root -= free @ (free.T @ root)
+        if spread is not None:
+            pull = free.T @ (spread / sizes / sizes[:, None])
+            root -= free @ (_inverse(pull @ free, np.ones(len(pull)), least) @ (pull @ root))
+    root /= sizes[:, None]
     return root @ root.T
 
 

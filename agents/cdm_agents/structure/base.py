@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cdm_agents.structure.table import MOST_COLUMNS, as_table, determined, standardised
+from cdm_agents.columns import standardised
+from cdm_agents.structure.table import MOST_COLUMNS, as_table, determined
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.errors import InputError, NotApplicable

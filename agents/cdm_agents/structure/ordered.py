@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import networkx as nx
 import numpy as np
 
+from cdm_agents.columns import standardised
 from cdm_agents.nuisance import Basis
 from cdm_agents.structure.base import SUFFICIENT, GraphLearner, require_numbers, require_share
 from cdm_agents.structure.fits import Fits
-from cdm_agents.structure.table import standardised
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import Assumption
 from cdm_envs.core.errors import import_extra

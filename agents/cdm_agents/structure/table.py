@@ -75,12 +75,6 @@ def _of_log(log: Log) -> Table:
     return Table(columns, frozenset(nominal), tiers)
 
 
-def standardised(block: Array) -> Array:
-    """With mean 0 and variance 1; a constant becomes 0."""
-    varies = np.ptp(block, axis=0) > 0
-    return varies * (block - block.mean(0)) / np.where(varies, block.std(0), 1)
-
-
 def determined(blocks: dict[Any, Array], excused: Sequence[str]) -> dict[Any, list[Any]]:
     """The ``excused`` columns that are linear functions of earlier ones, with those ones.
 
