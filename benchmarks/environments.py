@@ -6,7 +6,7 @@ import sys
 import tempfile
 
 import numpy as np
-from timing import Race, Side, best_of, main
+from timing import WITH_BYTECODE, Race, Side, best_of, main
 
 
 def _make(maker, env_id, *arguments, **options):
@@ -101,8 +101,7 @@ def starting(code, cold=False):
     def work():
         with tempfile.TemporaryDirectory() as empty:
             cache = {"NUMBA_CACHE_DIR": empty} if cold else {}
-            # An installed package has its bytecode.
-            settings = os.environ | cache | {"PYTHONDONTWRITEBYTECODE": ""}
+            settings = os.environ | cache | WITH_BYTECODE
             subprocess.run([sys.executable, "-c", code], check=True, env=settings)
 
     return best_of(work, 1 if cold else 5)

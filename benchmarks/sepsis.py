@@ -1,11 +1,17 @@
-"""auto, pdis and fqe on sepsis logs of 1,000 episodes. Usage: python sepsis.py [REPLICATIONS]"""
+"""auto, pdis and fqe on sepsis logs of 1,000 episodes. Usage: python sepsis.py [REPLICATIONS]
+
+The floor is the error of a method that knows the true dynamics, and averages the true values of the
+log's first states.
+"""
 
 import sys
 
 import numpy as np
 
 import cdm_envs as cdm
-from cdm_envs.envs.mdp.sepsis import LEVELS, physician
+from cdm_envs.envs.mdp.sepsis import LEVELS, initial, physician
+
+EPISODES, METHODS = 1000, ["auto", "pdis", "fqe"]
 
 
 def targets():
@@ -24,20 +30,28 @@ def targets():
         yield cdm.Value(policy)
 
 
-def main(replications=200):
-    methods, questions = ["auto", "pdis", "fqe"], list(targets())
-    rows = cdm.benchmark(
-        "cdm/Sepsis-v0", methods, 1000, replications, questions=questions, workers=0, progress=False
-    ).rows
-    print("| policy | truth | auto | pdis | fqe | auto / pdis | intervals given | they cover |")
+def floor(question):
+    values, chances = cdm.truth("Sepsis", cdm.StateValues(question.policy)).value, initial()
+    return np.sqrt(chances @ (values - chances @ values) ** 2 / EPISODES)
+
+
+def line(name, rows, least):
+    rmse = ((rows.estimate - rows.truth) ** 2).groupby(rows.method).mean() ** 0.5
+    covered = rows[rows.method == "auto"].covered
+    cells = [name, *(f"{x:.3f}" for x in (*rmse[METHODS], least))]
+    cells += [f"{rmse['auto'] / rmse['pdis']:.2f}", f"{covered.notna().mean():.0%}"]
+    return f"| {' | '.join(cells)} | {covered.mean():.1%} |"
+
+
+def main(replications=300):
+    questions = list(targets())
+    rows = cdm.benchmark("Sepsis", METHODS, EPISODES, replications, questions=questions).rows
+    print("| target | `auto` | `pdis` | `fqe` | floor | `auto` ÷ `pdis` | given | they cover |")
     print("|---" * 8 + "|")
-    for question, part in rows.groupby("question", sort=False):
-        rmse = ((part.estimate - part.truth) ** 2).groupby(part.method).mean() ** 0.5
-        given = part[(part.method == "auto") & part.lower.notna()]
-        covers = given.truth.between(given.lower, given.upper).mean()
-        figures = [part.truth.iloc[0], *rmse[methods], rmse["auto"] / rmse["pdis"]]
-        cells = [question, *(f"{x:.3f}" for x in figures), f"{len(given) / replications:.0%}"]
-        print(f"| {' | '.join(cells)} | {covers:.1%} |")
+    floors = np.array(list(map(floor, questions)))
+    for question, least in zip(questions, floors, strict=True):
+        print(line(question.policy.name, rows[rows.question == repr(question)], least))
+    print(line("all seven", rows, np.sqrt(np.mean(floors**2))))
 
 
 if __name__ == "__main__":

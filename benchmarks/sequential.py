@@ -1,9 +1,6 @@
-"""PDIS and DR beside SCOPE-RL. Usage: python sequential.py, or python sequential.py memory"""
+"""PDIS and DR beside SCOPE-RL."""
 
-import sys
 import tempfile
-import time
-import tracemalloc
 
 import numpy as np
 from timing import Race, Side, best_of, main
@@ -53,30 +50,9 @@ def scope_evaluating(arrays_file):
     return best_of(lambda: [m.estimate_interval(**arrays, random_state=0) for m in methods], 1)
 
 
-def memory(sizes=(1_000_000, 10_000_000)):
-    """The most that each method allocates, beyond the log."""
-    import cdm_envs as cdm
-
-    print("| method | steps | peak | bytes a step | time |\n|---|---|---|---|---|")
-    for steps in sizes:
-        log, table, _ = _problem(steps // STEPS)
-        for name in ("pdis", "fqe", "dr", "drl"):
-            cdm.method(name).estimate(log.take(np.arange(100)), cdm.Value(table))
-            tracemalloc.start()
-            begun = time.process_time()
-            cdm.method(name).estimate(log.replace(), cdm.Value(table))
-            seconds, peak = time.process_time() - begun, tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            cells = f"{steps:,} | {peak / 1e6:,.0f} MB | {peak / steps:.0f} | {seconds:.1f} s"
-            print(f"| {name} | {cells} |", flush=True)
-
-
 if __name__ == "__main__":
-    if sys.argv[1:] == ["memory"]:
-        memory()
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            file = (f"{folder}/arrays.npz",)
-            ours, theirs = Side(evaluating, file), Side(scope_evaluating, file, "old")
-            work = "PDIS and DR with intervals, 10k episodes × 20 steps"
-            main([Race(work, ours, "SCOPE-RL", theirs, 50)])
+    with tempfile.TemporaryDirectory() as folder:
+        file = (f"{folder}/arrays.npz",)
+        ours, theirs = Side(evaluating, file), Side(scope_evaluating, file, "old")
+        work = "PDIS and DR with intervals, 10k episodes × 20 steps"
+        main([Race(work, ours, "SCOPE-RL", theirs, 50)])

@@ -1,29 +1,18 @@
 """The runner's overhead, its gain from a second worker, and the memory of ``cdm generate``."""
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-
-def command(*arguments):
-    """The wall time and the peak memory in bytes of one ``cdm`` command."""
-    begun = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen([sys.executable, "-m", "cdm_envs", *map(str, arguments)], **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, arguments
-    return time.perf_counter() - begun, usage.ru_maxrss * 1024
+from timing import command
 
 
 def runner(folder):
     import pandas as pd
 
-    part = ["bench", "calibration", "--envs", "DTR", "--replications", 300]
-    command(*part[:-1], 1, "--out", folder / "warm")
-    times = [command(*part, "--workers", n, "--out", folder / str(n))[0] for n in (1, 2)]
+    part = ["bench", "calibration", "--envs", "DTR"]
+    command(*part, "--replications", 1, "--out", folder / "warm")
+    times = [command(*part, "--workers", n, "--out", folder / str(n)).seconds for n in (1, 2)]
     methods = pd.read_parquet(folder / "1" / "rows.parquet").seconds.sum()
     print(f"one worker {times[0]:.1f} s, of which {1 - methods / times[0]:.1%} outside the methods")
     print(f"two workers {times[1]:.1f} s: {times[0] / times[1]:.2f} times as fast")
@@ -32,7 +21,7 @@ def runner(folder):
 def generate(folder):
     for episodes in (10**6, 10**7):
         path = folder / f"{episodes}.parquet"
-        seconds, memory = command("generate", "MDP", "--episodes", episodes, "--out", path)
+        seconds, _, memory = command("generate", "MDP", "--episodes", episodes, "--out", path)
         print(f"{10 * episodes:,} rows: {seconds:.1f} s, peak {memory / 1e6:.0f} MB")
 
 
@@ -45,7 +34,8 @@ def small_commands(folder):
         f"estimate {folder}/small.parquet --policy 1 --baseline 0",
         f"diagnose {folder}/small.parquet",
     ):
-        print(f"cdm {line.split()[0]}: {min(command(*line.split())[0] for _ in range(2)):.1f} s")
+        seconds = min(command(*line.split()).seconds for _ in range(2))
+        print(f"cdm {line.split()[0]}: {seconds:.1f} s")
 
 
 if __name__ == "__main__":

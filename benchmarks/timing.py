@@ -6,9 +6,13 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 HERE = Path(__file__).parent
 PEERS = Path(os.environ.get("CDM_PEERS", HERE.parent / ".venv-peers"))
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+WITH_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
+"""As in an installed package."""
 
 
 def best_of(work, repeats=5):
@@ -20,6 +24,23 @@ def best_of(work, repeats=5):
         work()
         times.append(time.perf_counter() - begun)
     return min(times)
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_bytes: int
+
+
+def command(*arguments):
+    """What one ``cdm`` command costs, from the start of its process."""
+    line, begun = [sys.executable, "-m", "cdm_envs", *map(str, arguments)], time.perf_counter()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(line, env=os.environ | ONE_THREAD | WITH_BYTECODE, **quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(status, line)
+    return Cost(time.perf_counter() - begun, usage.ru_utime + usage.ru_stime, usage.ru_maxrss << 10)
 
 
 @dataclass(frozen=True)
@@ -37,8 +58,8 @@ class Side:
             sys.exit("A peer is missing: run benchmarks/install_peers.sh first.")
         module = Path(self.function.__code__.co_filename).stem
         code = f"import {module}; print({module}.{self.function.__name__}(*{self.arguments!r}))"
-        threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-        output = subprocess.check_output([python, "-c", code], cwd=HERE, env=os.environ | threads)
+        settings = os.environ | ONE_THREAD
+        output = subprocess.check_output([python, "-c", code], cwd=HERE, env=settings)
         return float(output.split()[-1])
 
 
