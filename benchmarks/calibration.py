@@ -1,6 +1,6 @@
-"""Writes the tables of docs/calibration.md. Usage: python calibration.py FOLDER...
+"""Writes the tables of docs/calibration.md. Usage: python calibration.py FOLDER
 
-Each folder holds a run of ``cdm bench calibration``, whole or for some methods.
+The folder holds a run of ``cdm bench calibration``.
 """
 
 import sys
@@ -29,7 +29,6 @@ def by_method(cells):
         {
             "method": f"`{method}`",
             "cells": len(own),
-            "replications": own.replications.min(),
             "lowest": percent(own.coverage.min()),
             "median": percent(own.coverage.dropna().median()),
             "highest": percent(own.coverage.max()),
@@ -54,14 +53,16 @@ def by_place(cells, figure):
     return named.groupby(["env", "question"], sort=False, as_index=False).methods.agg(", ".join)
 
 
-def main(folders):
-    cells = pd.concat([cdm.Results.load(folder).summary for folder in folders], ignore_index=True)
-    kept = ["env", "question", "method", "episodes", "replications", "intervals", "failures"]
+def main(folder):
+    results, cell = cdm.Results.load(folder), ["env", "question", "method"]
+    endless = results.rows.assign(unbounded=results.rows.width == float("inf"))
+    cells = results.summary.join(endless.groupby(cell).unbounded.sum(), on=cell)
+    kept = [*cell, "episodes", "replications", "intervals", "unbounded", "failures"]
     kept += ["coverage", "coverage_se", "bias", "rmse", "width"]
     cells[kept].to_csv(DOCS / "calibration.csv", index=False, float_format="%.4g")
     cells["env"] = cells.env.str.replace("cdm/", "").str.replace("-v0", "")
     low, high = cells[cells.coverage < LOWEST], cells[cells.coverage > HIGHEST]
-    given = cells.intervals / cells.replications
+    given, unbounded = cells.intervals / cells.replications, cells.unbounded / cells.replications
     parts = [
         "## Results",
         f"Of {len(cells)} cells, {cells.coverage.between(LOWEST, HIGHEST).sum()} cover 92-98%, "
@@ -70,15 +71,17 @@ def main(folders):
         "estimate. [calibration.csv](calibration.csv) has every cell. Figures are percentages.",
         markdown(by_method(cells)),
         "### Below 92%",
-        markdown(each(low)),
+        markdown(each(low)) if len(low) else "None.",
         "### Above 98%",
         markdown(by_place(high, high.coverage)),
         "### Intervals given in under 90% of replications",
         markdown(by_place(cells[given < 0.9], given[given < 0.9])),
+        "### Intervals unbounded in over 10% of replications",
+        markdown(by_place(cells[unbounded > 0.1], unbounded[unbounded > 0.1])),
     ]
     page = DOCS / "calibration.md"
     page.write_text("\n\n".join([page.read_text().partition(MARK)[0] + MARK, *parts]) + "\n")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(sys.argv[1])
