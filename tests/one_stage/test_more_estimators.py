@@ -263,3 +263,9 @@ def test_bad_options_are_named(name, options, message):
     log = cdm.collect("cdm/ContextualBandit-v0", episodes=200, seed=0)
     with pytest.raises(cdm.InputError, match=message):
         cdm.method(name, **options).estimate(log, EFFECT)
+
+
+def test_a_faint_surface_that_steers_the_actions_leaves_no_bias():
+    options = {"questions": "EffectOnTreated()", "workers": 0, "progress": False}
+    line = cdm.benchmark("NieWager", "direct", 1000, 300, **options).summary.iloc[0]
+    assert abs(line.bias) < 3 * line.bias_se

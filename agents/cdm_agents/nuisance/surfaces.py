@@ -20,10 +20,19 @@ FALSE_ALARMS = 0.5
 
 
 def series_design(
-    basis: Basis, x: Covariates, actions: Array, targets: Array, arms: int
+    basis: Basis, x: Covariates, actions: Array, targets: Array, arms: int, alone: bool = False
 ) -> tuple[Blocks, int]:
-    """The basis with the missed surfaces' terms after it, and how many those are."""
-    pairs = _missed_pairs(basis, x, actions, targets, arms)
+    """The basis with the missed surfaces' terms after it, and how many those are.
+
+    A regression that must stand ``alone``, with no weights to correct it, also gets the surface
+    that most clearly steers the commonest action. That is the double selection of Belloni,
+    Chernozhukov and Hansen (2014): a term too faint to show in the targets can still confound.
+    """
+    pairs = _missed_pairs(basis, x, actions, targets, arms, FALSE_ALARMS)
+    if alone:
+        commonest = 1.0 * (actions == np.bincount(actions).argmax())
+        steering = _missed_pairs(basis, x, np.zeros_like(actions), commonest, 1, FALSE_ALARMS / 10)
+        pairs += [pair for pair in steering[:1] if pair not in pairs]
 
     def build(rows: Array) -> Array:
         matrix = x.take(rows).matrix()
@@ -34,7 +43,7 @@ def series_design(
 
 
 def _missed_pairs(
-    basis: Basis, x: Covariates, actions: Array, targets: Array, arms: int
+    basis: Basis, x: Covariates, actions: Array, targets: Array, arms: int, false_alarms: float
 ) -> list[tuple[int, int]]:
     """Missing targets are skipped."""
     from scipy.special import chdtri
@@ -59,7 +68,7 @@ def _missed_pairs(
         evidence += (total.mT @ np.linalg.pinv(scores @ scores.mT, hermitian=True) @ total).ravel()
         tests += 3
     best = np.argsort(-evidence)[:MOST_SURFACES]
-    best = best[evidence[best] > chdtri(max(tests, 1), FALSE_ALARMS / len(pairs))]
+    best = best[evidence[best] > chdtri(max(tests, 1), false_alarms / len(pairs))]
     return [pairs[k] for k in best]
 
 

@@ -36,10 +36,10 @@ class Direct(OneStageEstimator):
 
     Robins (1986); Beygelzimer and Langford (2009). Assumes no hidden confounding, overlap, and that
     the model is right. The default is least squares on a series basis for each action, with any
-    curved interactions that its residuals call for. The interval includes the fit, by the sandwich
-    formula (Newey, 1994), and the weights reported are those that the regression implies
-    (Chattopadhyay and Zubizarreta, 2023). A scikit-learn estimator is bootstrapped, which shows its
-    variance but not its bias: prefer ``AIPW`` for one.
+    curved interactions that its residuals or the actions call for. The interval includes the fit,
+    by the sandwich formula (Newey, 1994), and the weights reported are those that the regression
+    implies (Chattopadhyay and Zubizarreta, 2023). A scikit-learn estimator is bootstrapped, which
+    shows its variance but not its bias: prefer ``AIPW`` for one.
 
     Least squares is fitted to the rows that have a reward and averaged over all. That assumes that
     rewards are missing at random, given the observations and the action.
@@ -103,7 +103,9 @@ class Standardisation:
         self.design: Any
         self.fit: Any
         if model.basis:
-            self.design, _ = series_design(model.basis, x, log.actions, log.rewards, model.arms)
+            self.design, _ = series_design(
+                model.basis, x, log.actions, log.rewards, model.arms, alone=True
+            )
             self.fit = BlockedLeastSquares(self.design[self.rows], actions, rewards, model.arms)
         else:
             self.design = model.design(x)
