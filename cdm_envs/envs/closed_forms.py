@@ -2,13 +2,10 @@
 
 import math
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from cdm_envs.core.arrays import Array
-
-_NEGLIGIBLE = 1e-14
 
 
 def expit(x: float) -> float:
@@ -38,13 +35,6 @@ def mean_positive_part(mean: float, spread: float) -> float:
 def geometric_sum(ratio: float, terms: float) -> float:
     """1 + ratio + ratio² + ..., to this many terms, which may be infinite."""
     return 1.0 * terms if ratio == 1 else (1 - ratio**terms) / (1 - ratio)
-
-
-def steps_that_matter(gamma: float, horizon: Any) -> int:
-    """The horizon, or the step after which the weight that is left is lost in rounding."""
-    if gamma == 1:
-        return horizon
-    return min(horizon, math.ceil(math.log(_NEGLIGIBLE) / math.log(gamma)) if gamma else 1)
 
 
 def final_discount(stages: int, t: int, gamma: float, horizon: float) -> float:

@@ -10,6 +10,7 @@ from functools import singledispatch
 from typing import Any
 
 from cdm_envs.core.assumption import Assumption
+from cdm_envs.core.discounting import steps_that_matter
 from cdm_envs.core.errors import NotApplicable
 from cdm_envs.core.estimate import Estimate
 from cdm_envs.core.model import Model
@@ -17,7 +18,6 @@ from cdm_envs.core.planning import require_affordable
 from cdm_envs.core.policies import LoggingPolicy
 from cdm_envs.core.policy import Policy
 from cdm_envs.core.question import Effect, OptimalValue, Question, Value
-from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.envs.finite import FiniteModel
 from cdm_envs.interfaces.registration import model_of
 from cdm_envs.truth import beliefs, exact

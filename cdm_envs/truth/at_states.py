@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cdm_envs.core.arrays import Array
+from cdm_envs.core.discounting import steps_that_matter
 from cdm_envs.core.effects import ActionValues, ConditionalEffect, StateValues
 from cdm_envs.core.errors import NotApplicable
 from cdm_envs.core.estimate import Estimate
 from cdm_envs.core.model import Model
 from cdm_envs.core.planning import TooLarge
 from cdm_envs.core.policy import Policy, Seen
-from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.envs.finite import FiniteModel
 from cdm_envs.truth import exact
 from cdm_envs.truth.answer import answer

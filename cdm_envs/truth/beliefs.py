@@ -14,8 +14,8 @@ from scipy import sparse
 from scipy.special import ndtr
 
 from cdm_envs.core.arrays import Array
+from cdm_envs.core.discounting import steps_that_matter
 from cdm_envs.core.estimate import Estimate
-from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.envs.tables import Tables
 from cdm_envs.truth.exact import Planner, row_maxima
 

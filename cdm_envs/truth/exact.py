@@ -12,9 +12,9 @@ from scipy import sparse
 
 from cdm_envs.core import planning
 from cdm_envs.core.arrays import Array
+from cdm_envs.core.discounting import steps_that_matter
 from cdm_envs.core.policies import LoggingPolicy
 from cdm_envs.core.policy import Policy
-from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.envs.finite import FiniteModel
 from cdm_envs.envs.tables import Tables
 from cdm_envs.truth.histories import value_with_memory

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from cdm_envs.core.arrays import Array
+from cdm_envs.core.discounting import steps_that_matter
 from cdm_envs.core.policy import Policy, Seen
-from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.envs.finite import FiniteModel
 
 _MOST_CELLS = 5_000_000

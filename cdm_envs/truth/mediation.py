@@ -15,6 +15,7 @@ from scipy import sparse
 
 from cdm_envs.core import planning
 from cdm_envs.core.arrays import Array
+from cdm_envs.core.discounting import steps_that_matter
 from cdm_envs.core.effects import NaturalDirectEffect, NaturalIndirectEffect
 from cdm_envs.core.errors import NotApplicable
 from cdm_envs.core.estimate import Estimate
@@ -22,7 +23,6 @@ from cdm_envs.core.model import Horizon, Model
 from cdm_envs.core.policy import Policy, Seen
 from cdm_envs.core.role import Role
 from cdm_envs.core.spaces import Spaces
-from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.envs.finite import FiniteModel
 from cdm_envs.envs.tables import Tables
 from cdm_envs.truth.answer import answer

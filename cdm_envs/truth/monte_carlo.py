@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cdm_envs.core.arrays import Array
+from cdm_envs.core.discounting import steps_that_matter
 from cdm_envs.core.errors import NotApplicable, whole_number
 from cdm_envs.core.estimate import Estimate
 from cdm_envs.core.model import Model
@@ -18,7 +19,6 @@ from cdm_envs.engine.batch import Batch
 from cdm_envs.engine.compiler import kernel
 from cdm_envs.engine.episodes import chunks, run
 from cdm_envs.engine.lanes import Record
-from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.truth.exact import row_maxima
 
 _CELLS_AT_ONCE = 2_000_000

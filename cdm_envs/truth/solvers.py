@@ -8,11 +8,11 @@ import numpy as np
 
 from cdm_envs.core import planning
 from cdm_envs.core.arrays import Array
+from cdm_envs.core.discounting import steps_that_matter
 from cdm_envs.core.errors import InputError, NotApplicable
 from cdm_envs.core.policies import LoggingPolicy, TablePolicy, as_policy
 from cdm_envs.core.policy import Policy
 from cdm_envs.core.question import OptimalValue
-from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.envs.finite import FiniteModel
 from cdm_envs.envs.tabular import outcomes_of, tabular_mdp
 from cdm_envs.interfaces.registration import model_of

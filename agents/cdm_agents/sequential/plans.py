@@ -13,6 +13,7 @@ from cdm_agents.sequential.backward import Plan, Recursion, Stage, value_limits
 from cdm_agents.sequential.regressions import CellMeans, Modelled, Regression, Series
 from cdm_agents.sequential.steps import by_step, first_steps, with_final_decisions
 from cdm_envs.core.arrays import Array
+from cdm_envs.core.discounting import steps_that_matter
 from cdm_envs.core.errors import NotApplicable
 from cdm_envs.core.log import Log
 from cdm_envs.core.policy import Policy, Seen
@@ -151,9 +152,7 @@ def markov_recursion(
 
 def steps_that_count(gamma: float, horizon: Any) -> int:
     """The horizon, or if it is infinite, the step from which the discount is negligible."""
-    if horizon < math.inf:
-        return horizon
-    return math.ceil(math.log(_NEGLIGIBLE) / math.log(gamma)) if gamma else 1
+    return horizon if horizon < math.inf else steps_that_matter(gamma, horizon, _NEGLIGIBLE)
 
 
 def require_no_memory(policy: Policy) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from cdm_envs.core.arrays import Array
 from cdm_envs.core.assumption import STANDARD, Assumption
+from cdm_envs.core.discounting import steps_that_matter
 from cdm_envs.core.effects import ActionValues, AtStates, ConditionalEffect, EffectOnTreated
 from cdm_envs.core.errors import NotApplicable
 from cdm_envs.core.model import Model, parameter
@@ -18,7 +19,6 @@ from cdm_envs.core.question import Question
 from cdm_envs.core.role import Role
 from cdm_envs.core.sampling import pick
 from cdm_envs.core.spaces import Spaces
-from cdm_envs.envs.closed_forms import steps_that_matter
 from cdm_envs.envs.dials import Confounding, optional_overlap
 from cdm_envs.envs.fitted.laws import Laws, laws_of, mean_next_values, tempered
 from cdm_envs.envs.fitted.tables import Fit
